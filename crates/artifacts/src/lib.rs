@@ -1,0 +1,1 @@
+//! Downloads, verifies and caches what nodes run.

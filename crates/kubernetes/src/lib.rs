@@ -1,0 +1,1 @@
+//! The kubeadm distribution, pod network, API address and readiness ladder.

@@ -1,0 +1,236 @@
+//! What is wrong, with the evidence and the fix. Every failure in nodeyard is a [`Finding`].
+
+use std::error::Error;
+use std::fmt;
+
+use serde::Serialize;
+
+macro_rules! codes {
+    ($($variant:ident $text:literal: $meaning:literal,)*) => {
+        /// The kind of a finding. Scripts rely on the text form.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        pub enum Code {
+            $(#[doc = $meaning] #[serde(rename = $text)] $variant,)*
+        }
+
+        impl Code {
+            /// Every code, with what it means.
+            pub const ALL: &[(Self, &str)] = &[$((Self::$variant, $meaning),)*];
+        }
+
+        impl fmt::Display for Code {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $text,)* })
+            }
+        }
+    };
+}
+
+// Findings are reported in this order, so a cause stands above what it can cause.
+codes! {
+    BadUsage "bad-usage": "The command can't be carried out as it was given.",
+    FileInvalid "file-invalid": "The cluster file can't be read, or asks for something that can't work.",
+    ClusterUnknown "cluster-unknown": "The state folder has no cluster or node of that name.",
+    ClusterLocked "cluster-locked": "Someone else is changing the cluster.",
+    RecordOutdated "record-outdated": "The cluster was changed from another state folder since this one last saw it.",
+    StateUnusable "state-unusable": "The state folder, the cache or an output file can't be read or written.",
+    ChangeUnsupported "change-unsupported": "The file differs from the cluster in a way that nodeyard can't apply.",
+    RootRequired "root-required": "Local machines need root.",
+    ToolMissing "tool-missing": "A program that nodeyard needs on this computer is not installed.",
+    KernelFeatureMissing "kernel-feature-missing": "The kernel lacks a feature, or a limit is set too low.",
+    DiskFull "disk-full": "A disk has too little room.",
+    MemoryLow "memory-low": "There is too little free memory for the planned machines.",
+    NetworkOverlap "network-overlap": "Two address ranges that must be apart overlap, or no free one is left.",
+    SubnetsDiffer "subnets-differ": "The default pod network or the floating address needs one layer 2 network.",
+    VersionUnavailable "version-unavailable": "The source doesn't have that Kubernetes version.",
+    VersionUntested "version-untested": "nodeyard's tests don't run that Kubernetes version.",
+    VersionEndOfLife "version-end-of-life": "That Kubernetes version gets no more security fixes.",
+    DnsUnresolved "dns-unresolved": "A name doesn't resolve from where it is needed.",
+    TlsUntrusted "tls-untrusted": "A server's certificate can't be verified.",
+    DownloadFailed "download-failed": "A file or image could not be fetched, or something else came in its place.",
+    ChecksumMismatch "checksum-mismatch": "A whole download differs from its published checksum.",
+    MachineFailed "machine-failed": "A machine could not be made, started, seen or removed.",
+    MachineMissing "machine-missing": "A control plane's machine is gone.",
+    SettingInvalid "setting-invalid": "kubeadm refuses one of the settings that the file passes on.",
+    EtcdDataLost "etcd-data-lost": "A control plane has lost its etcd data. It will not start an empty cluster.",
+    ImageMissing "image-missing": "A node lacks a container image and can't pull it.",
+    KubeletFailing "kubelet-failing": "A kubelet exits or is stopped.",
+    ContainerCrashing "container-crashing": "A container of the cluster itself can't start or keeps exiting.",
+    CommandFailed "command-failed": "A command on a node failed.",
+    EtcdNoQuorum "etcd-no-quorum": "Too few etcd members answer.",
+    ApiUnreachable "api-unreachable": "The Kubernetes API doesn't answer, or refuses a request.",
+    NodeNotReady "node-not-ready": "A node doesn't report that it is ready.",
+    Unschedulable "unschedulable": "No node accepts a pod that the cluster needs.",
+    PodNetworkBroken "pod-network-broken": "A pod can't reach a pod on another node, or a Service's address.",
+    ClusterDnsBroken "cluster-dns-broken": "A pod can't resolve a Service's name.",
+    Interrupted "interrupted": "The run was stopped by a signal. The next one carries on.",
+    Internal "internal-error": "nodeyard broke one of its own rules, and stopped before acting on it.",
+}
+
+/// Whether a finding stops the work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// It does.
+    Error,
+    /// It doesn't.
+    Warning,
+}
+
+/// One thing that is wrong.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// Its kind.
+    pub code: Code,
+    /// Whether it stops the work.
+    pub severity: Severity,
+    /// What is wrong and where, in one line.
+    pub summary: String,
+    /// What shows it.
+    pub evidence: Vec<String>,
+    /// What to do.
+    pub fix: String,
+}
+
+impl Finding {
+    /// A finding that stops the work.
+    pub fn error(code: Code, summary: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { code, severity: Severity::Error, summary: summary.into(), evidence: vec![], fix: fix.into() }
+    }
+
+    /// A finding that doesn't.
+    pub fn warning(code: Code, summary: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(code, summary, fix) }
+    }
+
+    /// A fault in nodeyard itself.
+    pub fn internal(summary: impl Into<String>) -> Self {
+        Self::error(Code::Internal, summary, "This is a bug in nodeyard. Report it with this output.")
+    }
+
+    /// Adds lines of evidence.
+    #[must_use]
+    pub fn with_evidence<T: Into<String>>(mut self, lines: impl IntoIterator<Item = T>) -> Self {
+        self.evidence.extend(lines.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds an error and its causes as one line of evidence.
+    #[must_use]
+    pub fn caused_by(self, error: &dyn Error) -> Self {
+        self.with_evidence([chain(error)])
+    }
+}
+
+/// An error and its causes on one line, without those that an outer message already repeats.
+pub fn chain(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+/// A check that could not run. It never counts as passed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Unchecked {
+    /// What was not checked.
+    pub check: String,
+    /// Why not.
+    pub reason: String,
+}
+
+/// All that one run found.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct Report {
+    /// Root causes first.
+    pub findings: Vec<Finding>,
+    /// What could not be checked.
+    pub unchecked: Vec<Unchecked>,
+}
+
+impl Report {
+    /// Adds another report, drops repeats, and puts errors and root causes first.
+    pub fn merge(&mut self, other: Self) {
+        for finding in other.findings {
+            if !self.findings.contains(&finding) {
+                self.findings.push(finding);
+            }
+        }
+        for unchecked in other.unchecked {
+            if !self.unchecked.contains(&unchecked) {
+                self.unchecked.push(unchecked);
+            }
+        }
+        self.findings.sort_by_key(|finding| (finding.severity, finding.code));
+    }
+
+    /// Whether any finding stops the work.
+    pub fn has_errors(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Error)
+    }
+}
+
+impl From<Vec<Finding>> for Report {
+    fn from(mut findings: Vec<Finding>) -> Self {
+        findings.sort_by_key(|finding| (finding.severity, finding.code));
+        Self { findings, unchecked: vec![] }
+    }
+}
+
+impl From<Finding> for Report {
+    fn from(finding: Finding) -> Self {
+        vec![finding].into()
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = match self.severity {
+            Severity::Error => "error",
+            Severity::Warning => "warning",
+        };
+        writeln!(f, "{severity}[{}]: {}", self.code, self.summary)?;
+        for line in self.evidence.iter().flat_map(|evidence| evidence.lines()) {
+            writeln!(f, "  | {line}")?;
+        }
+        writeln!(f, "  fix: {}", self.fix)
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for finding in &self.findings {
+            finding.fmt(f)?;
+        }
+        for Unchecked { check, reason } in &self.unchecked {
+            writeln!(f, "not checked: {check}: {reason}")?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_has_the_contracts_json_form_with_causes_first() {
+        let mut report = Report::from(Finding::error(Code::NodeNotReady, "not ready", "look"));
+        let cause = Finding::error(Code::KubeletFailing, "exits", "mend").with_evidence(["line"]);
+        report.merge(vec![cause.clone(), cause].into());
+        assert_eq!(
+            serde_json::to_value(&report).unwrap(),
+            serde_json::json!({
+                "findings": [
+                    {"code": "kubelet-failing", "severity": "error", "summary": "exits", "evidence": ["line"], "fix": "mend"},
+                    {"code": "node-not-ready", "severity": "error", "summary": "not ready", "evidence": [], "fix": "look"},
+                ],
+                "unchecked": [],
+            })
+        );
+    }
+}

@@ -1,0 +1,305 @@
+//! What nodeyard has decided about a cluster: every name, address and version.
+//!
+//! The record is stored as JSON, in the state folder and in the cluster itself. It holds no secret.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::name::{ClusterId, Name};
+use crate::release::{Source, Version};
+use crate::spec::{API_PORT, ClusterSpec, HostPort, Mirrors, ProviderKind, Role, Taint};
+
+/// The version of the record's JSON form.
+pub const RECORD_FORMAT: u32 = 1;
+
+/// Counts changes to what goes into a machine image, so that new clusters don't take a stale one.
+const IMAGE_RECIPE: u32 = 1;
+
+/// A cluster as nodeyard has decided it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// [`RECORD_FORMAT`] when it was written.
+    pub format: u32,
+    /// Marks all that belongs to the cluster.
+    pub id: ClusterId,
+    /// Rises with each change. The higher of two copies is the newer.
+    pub revision: u64,
+    /// How far the cluster has ever come.
+    pub milestone: Milestone,
+    /// The file as last applied.
+    pub spec: ClusterSpec,
+    /// The pinned software.
+    pub software: Software,
+    /// The address of the API.
+    pub api: ApiEndpoint,
+    /// Where the local machines are, if there are any.
+    pub local: Option<LocalSite>,
+    /// The nodes, control planes first.
+    pub nodes: Vec<Node>,
+}
+
+/// How far a cluster has ever come. It never goes back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Milestone {
+    /// No API server has been started, so there is no data to lose.
+    Planned,
+    /// The datastore exists. It is never founded again.
+    Founded,
+    /// The readiness ladder has passed, so users may rely on the cluster.
+    Served,
+}
+
+/// The pinned software of a cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Software {
+    /// Where it comes from.
+    pub source: Source,
+    /// The version of Kubernetes.
+    pub kubernetes: Version,
+    /// The versions of the other parts, by name. Empty until they are first fetched.
+    pub components: BTreeMap<String, String>,
+    /// Names the machine image that has all of it installed.
+    pub image: String,
+}
+
+impl Software {
+    /// Pins a version for `spec`. Clusters whose image would be the same share it.
+    pub fn pin(spec: &ClusterSpec, source: Source, kubernetes: Version) -> Self {
+        let kubeadm = serde_json::Value::Object(spec.kubernetes.kubeadm.clone());
+        let images = ["", "/dns", "/etcd/local"].map(|part| {
+            ["imageRepository", "imageTag"].map(|key| kubeadm.pointer(&format!("{part}/{key}")).cloned())
+        });
+        let Mirrors { kubernetes: programs, github, registry } = &spec.software.mirrors;
+        let inputs = Fingerprint::of(&(IMAGE_RECIPE, images, programs, github, registry));
+        Self {
+            source,
+            kubernetes,
+            components: BTreeMap::new(),
+            image: format!("{source}-{kubernetes}-{inputs}"),
+        }
+    }
+}
+
+/// The address of the API, which is fixed for the cluster's life.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum ApiEndpoint {
+    /// An address that keepalived moves between the control planes.
+    Floating {
+        /// The address.
+        address: Ipv4Addr,
+        /// Tells this cluster's VRRP packets from those of its neighbours.
+        router_id: u8,
+    },
+    /// The user's own balancer.
+    LoadBalancer(HostPort),
+}
+
+impl ApiEndpoint {
+    /// Where clients connect.
+    pub fn host_port(&self) -> HostPort {
+        match self {
+            Self::Floating { address, .. } => HostPort { host: address.to_string(), port: API_PORT },
+            Self::LoadBalancer(balancer) => balancer.clone(),
+        }
+    }
+
+    /// The API's URL.
+    pub fn url(&self) -> String {
+        format!("https://{}", self.host_port())
+    }
+}
+
+/// Where a cluster's local machines are.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LocalSite {
+    /// Their network.
+    pub subnet: Ipv4Net,
+    /// Whether they have no route or resolver outside it.
+    pub isolated: bool,
+    /// The folder that holds a folder of disks for each cluster.
+    pub disks: PathBuf,
+}
+
+impl LocalSite {
+    /// The address in the subnet that ends in `last_byte`.
+    pub fn address(&self, last_byte: u8) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.subnet.network().to_bits() | u32::from(last_byte))
+    }
+}
+
+/// One node and its machine.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    /// Its host name, and its name in Kubernetes.
+    pub name: Name,
+    /// Its pool.
+    pub pool: Name,
+    /// What it does.
+    pub role: Role,
+    /// Where its machine comes from.
+    pub provider: ProviderKind,
+    /// Its address, with the prefix length of its network.
+    pub address: Ipv4Net,
+    /// Its slice of the pod range.
+    pub pod_range: Ipv4Net,
+    /// The labels that nodeyard keeps on it.
+    pub labels: BTreeMap<String, String>,
+    /// The taints that nodeyard keeps on it.
+    pub taints: Vec<Taint>,
+}
+
+impl Node {
+    /// Whether it runs etcd and the API.
+    pub fn is_control_plane(&self) -> bool {
+        self.role == Role::ControlPlane
+    }
+
+    /// Whether it shares the operator's kernel, whose global settings it must leave alone.
+    pub fn shares_kernel(&self) -> bool {
+        self.provider == ProviderKind::Local
+    }
+}
+
+/// A part of a node's set-up. A node notes each finished one, with the [`Fingerprint`] of its inputs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// It has its certificates and settings.
+    Configured,
+    /// It has routes to the other nodes' pods.
+    Routed,
+    /// It takes part in holding the floating address.
+    ApiAddress,
+    /// Its datastore member runs.
+    Datastore,
+    /// Its API server and controllers run.
+    ControlPlane,
+    /// Its kubelet runs against the API.
+    Joined,
+}
+
+impl Stage {
+    /// Every stage.
+    pub const ALL: [Self; 6] =
+        [Self::Configured, Self::Routed, Self::ApiAddress, Self::Datastore, Self::ControlPlane, Self::Joined];
+
+    /// The name under which nodes note it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Configured => "configured",
+            Self::Routed => "routed",
+            Self::ApiAddress => "api-address",
+            Self::Datastore => "datastore",
+            Self::ControlPlane => "control-plane",
+            Self::Joined => "joined",
+        }
+    }
+}
+
+/// A short hash of some inputs, to tell whether work done with them is still current.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Fingerprint(pub String);
+
+impl Fingerprint {
+    /// Hashes the JSON form of `inputs`, whatever the order of its keys.
+    pub fn of(inputs: &impl Serialize) -> Self {
+        let mut json = serde_json::to_value(inputs).unwrap_or_default();
+        json.sort_all_objects();
+        Self(hex::encode(&Sha256::digest(json.to_string())[..8]))
+    }
+
+    /// The hash as a number, for spreading choices.
+    pub fn number(&self) -> u64 {
+        u64::from_str_radix(&self.0, 16).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Record {
+    /// The cluster's name.
+    pub fn name(&self) -> &Name {
+        &self.spec.name
+    }
+
+    /// The node of that name.
+    pub fn node(&self, name: &Name) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.name == *name)
+    }
+
+    /// The nodes that run etcd and the API.
+    pub fn control_planes(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.nodes.iter().filter(|node| node.is_control_plane())
+    }
+
+    /// The fingerprint of the settings of Kubernetes' components.
+    pub fn settings(&self) -> Fingerprint {
+        let kubernetes = &self.spec.kubernetes;
+        let names = &self.spec.api.extra_names;
+        Fingerprint::of(&(&kubernetes.kubeadm, &kubernetes.kubelet, &kubernetes.kube_proxy, names))
+    }
+
+    /// The fingerprint of what a stage is made from.
+    ///
+    /// It covers inputs and not the files made from them, so a new release of nodeyard restarts nothing.
+    pub fn fingerprint(&self, stage: Stage) -> Fingerprint {
+        match stage {
+            Stage::Routed => {
+                let routes: BTreeMap<_, _> = self.nodes.iter().map(|n| (n.pod_range, n.address)).collect();
+                Fingerprint::of(&routes)
+            }
+            Stage::ApiAddress => {
+                let mut peers: Vec<_> = self.control_planes().map(|node| node.address).collect();
+                peers.sort();
+                Fingerprint::of(&peers)
+            }
+            Stage::Configured | Stage::Datastore | Stage::ControlPlane | Stage::Joined => self.settings(),
+        }
+    }
+}
+
+/// A cluster's keys, under names that its distribution chooses. They are never printed.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secrets(pub BTreeMap<String, String>);
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fingerprints_ignore_key_order_and_never_change() {
+        let parse = |json| serde_json::from_str::<serde_json::Value>(json).unwrap();
+        let fingerprint = Fingerprint::of(&parse(r#"{"b":1,"a":2}"#));
+        assert_eq!(fingerprint, Fingerprint::of(&parse(r#"{"a":2,"b":1}"#)));
+        // Nodes store fingerprints, so another value here would redo every stage of every cluster.
+        assert_eq!(fingerprint.0, "d3626ac30a87e6f7");
+    }
+
+    #[test]
+    fn secrets_stay_out_of_debug_output() {
+        let secrets = Secrets([("ca.key".into(), "hunter2".into())].into());
+        assert_eq!(format!("{secrets:?}"), r#"{"ca.key"}"#);
+    }
+}

@@ -1,0 +1,374 @@
+//! The cluster file, once it is read and checked.
+//!
+//! The doc comments on the fields are the text of the JSON Schema and of the reference page.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::name::{Name, NameError};
+use crate::release::{Source, VersionRequest};
+
+/// The most nodes in a cluster, which is Kubernetes' own limit.
+pub const MAX_NODES: u32 = 5000;
+/// The most control planes. Each further etcd member slows every write.
+pub const MAX_CONTROL_PLANES: u32 = 7;
+/// The most `local` machines in a cluster.
+pub const MAX_LOCAL_NODES: u32 = 100;
+/// The prefix length of the slice of the pod range that each node gets.
+pub const NODE_POD_PREFIX: u8 = 24;
+/// The prefix length of a local cluster's network.
+pub const LOCAL_PREFIX: u8 = 24;
+/// The last byte of the first machine's address in a local network. Lower ones serve the network itself.
+pub const LOCAL_FIRST_NODE: u8 = 10;
+/// The port of every API server.
+pub const API_PORT: u16 = 6443;
+
+/// Settings in another program's format, which nodeyard passes on.
+pub type Passthrough = serde_json::Map<String, serde_json::Value>;
+
+/// A nodeyard cluster file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ClusterSpec {
+    /// The version of this file's format.
+    pub api_version: ApiVersion,
+    /// The cluster's name: lower-case letters, digits and hyphens.
+    #[schemars(with = "String")]
+    pub name: Name,
+    /// Which Kubernetes to run, and its settings.
+    pub kubernetes: Kubernetes,
+    /// Where programs and images come from.
+    #[serde(default)]
+    pub software: SoftwareSpec,
+    /// The address of the Kubernetes API. It is fixed at creation.
+    #[serde(default)]
+    pub api: Api,
+    /// The ranges inside the cluster. They are fixed at creation.
+    #[serde(default)]
+    pub network: Network,
+    /// Settings of the `local` provider.
+    #[serde(default)]
+    pub local: Local,
+    /// Groups of like machines.
+    pub pools: Vec<Pool>,
+}
+
+/// The version of the cluster file's format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ApiVersion {
+    /// The current format.
+    #[serde(rename = "nodeyard/v1")]
+    V1,
+}
+
+/// Which Kubernetes to run, and its settings.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Kubernetes {
+    /// A series such as `"1.34"`, resolved once and then pinned, or an exact version such as `"1.34.3"`.
+    #[schemars(with = "String")]
+    pub version: VersionRequest,
+    /// What turns machines into nodes.
+    #[serde(default)]
+    pub distribution: DistributionKind,
+    /// Merged into kubeadm's ClusterConfiguration (v1beta4).
+    #[serde(default)]
+    pub kubeadm: Passthrough,
+    /// Merged into every node's KubeletConfiguration (v1beta1).
+    #[serde(default)]
+    pub kubelet: Passthrough,
+    /// Merged into the KubeProxyConfiguration (v1alpha1).
+    #[serde(default)]
+    pub kube_proxy: Passthrough,
+}
+
+/// What turns machines into nodes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum DistributionKind {
+    /// Plain upstream Kubernetes, with containerd.
+    #[default]
+    Kubeadm,
+}
+
+/// Where programs and images come from.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SoftwareSpec {
+    /// Left out, it is `conda-forge` where every pool is `local`, `micromamba` is on PATH, no mirror is
+    /// set and conda-forge has the version. Otherwise it is `upstream`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    /// Base URLs that stand in for the official ones of the `upstream` source.
+    #[serde(default)]
+    pub mirrors: Mirrors,
+}
+
+/// Base URLs of the `upstream` source, without a final slash.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Mirrors {
+    /// Serves kubeadm, kubelet and kubectl under `/release`.
+    pub kubernetes: String,
+    /// Serves the releases of containerd, runc and the CNI plugins under `/<owner>/<repo>/releases/download`.
+    pub github: String,
+    /// The OCI registry that holds the images of `registry.k8s.io`. It may have a path.
+    pub registry: String,
+}
+
+impl Default for Mirrors {
+    fn default() -> Self {
+        Self {
+            kubernetes: "https://dl.k8s.io".into(),
+            github: "https://github.com".into(),
+            registry: "https://registry.k8s.io".into(),
+        }
+    }
+}
+
+/// The address of the Kubernetes API.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Api {
+    /// A free address on the control planes' network, which keepalived moves to a healthy one.
+    /// A local cluster picks one by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Ipv4Addr>,
+    /// Your own TCP balancer in place of a floating address, as `host` or `host:port`.
+    /// It must forward to port 6443 of the control planes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub load_balancer: Option<HostPort>,
+    /// More names and addresses for the API's certificate.
+    #[serde(default)]
+    pub extra_names: Vec<String>,
+}
+
+/// A DNS name or IPv4 address, with a port.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostPort {
+    /// The name or address, in lower case.
+    pub host: String,
+    /// The port.
+    pub port: u16,
+}
+
+/// A text that is no [`HostPort`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("expected a DNS name or an IPv4 address, with an optional port, such as api.example.com:6443")]
+pub struct HostPortError;
+
+impl std::str::FromStr for HostPort {
+    type Err = HostPortError;
+
+    fn from_str(text: &str) -> Result<Self, HostPortError> {
+        let (host, port) = match text.split_once(':') {
+            Some((host, port)) => (host, port.parse().map_err(|_| HostPortError)?),
+            None => (text, API_PORT),
+        };
+        let host = host.to_ascii_lowercase();
+        let valid = port != 0 && (is_dns_name(&host) || host.parse::<Ipv4Addr>().is_ok());
+        if valid { Ok(Self { host, port }) } else { Err(HostPortError) }
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+crate::serde_as_text!(HostPort);
+
+/// Whether `text` is a lower-case DNS name. A mistyped address such as `10.0.0.300` is not.
+pub fn is_dns_name(text: &str) -> bool {
+    text.len() <= 253
+        && text.split('.').all(|label| label.parse::<Name>().is_ok())
+        && text.contains(|c: char| c.is_ascii_lowercase())
+}
+
+/// The ranges inside the cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Network {
+    /// The addresses of pods. Each node takes a /24 of it.
+    #[schemars(with = "String")]
+    pub pods: Ipv4Net,
+    /// The addresses of Services.
+    #[schemars(with = "String")]
+    pub services: Ipv4Net,
+    /// The DNS domain of Services.
+    pub dns_domain: String,
+}
+
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            pods: Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
+            services: Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12),
+            dns_domain: "cluster.local".into(),
+        }
+    }
+}
+
+/// Settings of the `local` provider.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Local {
+    /// The machines' network, a /24. Left out, a free one is picked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub subnet: Option<Ipv4Net>,
+}
+
+/// A group of like machines.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Pool {
+    /// The pool's name: lower-case letters, digits and hyphens.
+    #[schemars(with = "String")]
+    pub name: Name,
+    /// What its nodes do.
+    pub role: Role,
+    /// Where its machines come from.
+    pub provider: ProviderKind,
+    /// How many nodes it has. Control planes must add up to an odd number.
+    #[serde(default = "Pool::default_count")]
+    pub count: u32,
+    /// How its nodes are named, from `{cluster}`, `{pool}` and `{n}`. `{nn}` and `{nnn}` pad with zeros.
+    #[serde(default = "Pool::default_name_pattern")]
+    pub name_pattern: String,
+    /// Labels of its nodes.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// Taints of its nodes, as `kubectl taint` writes them: `key=value:Effect` or `key:Effect`.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub taints: Vec<Taint>,
+}
+
+impl Pool {
+    /// The count of a pool that states none.
+    pub fn default_count() -> u32 {
+        1
+    }
+
+    /// The name pattern of a pool that states none.
+    pub fn default_name_pattern() -> String {
+        "{cluster}-{pool}-{n}".into()
+    }
+
+    /// The name of the pool's `number`th node, counted from 1.
+    pub fn node_name(&self, cluster: &Name, number: u32) -> Result<Name, NameError> {
+        self.name_pattern
+            .replace("{cluster}", cluster.as_str())
+            .replace("{pool}", self.name.as_str())
+            .replace("{n}", &number.to_string())
+            .replace("{nn}", &format!("{number:02}"))
+            .replace("{nnn}", &format!("{number:03}"))
+            .parse()
+    }
+}
+
+/// What a node does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// Runs etcd and the API. It also runs workloads when the cluster has no workers.
+    ControlPlane,
+    /// Runs workloads.
+    Worker,
+}
+
+/// Where machines come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProviderKind {
+    /// systemd in Linux namespaces on this computer.
+    Local,
+}
+
+/// A taint on a node.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Taint {
+    /// Its key.
+    pub key: String,
+    /// Its value, which may be empty.
+    pub value: String,
+    /// What it does to pods that don't tolerate it.
+    pub effect: TaintEffect,
+}
+
+/// What a taint does to pods that don't tolerate it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TaintEffect {
+    /// They are not scheduled.
+    NoSchedule,
+    /// They are scheduled elsewhere if they can be.
+    PreferNoSchedule,
+    /// They are also evicted.
+    NoExecute,
+}
+
+/// A text that is no [`Taint`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("a taint is key=value:Effect or key:Effect, with NoSchedule, PreferNoSchedule or NoExecute")]
+pub struct TaintError;
+
+impl std::str::FromStr for TaintEffect {
+    type Err = TaintError;
+
+    fn from_str(text: &str) -> Result<Self, TaintError> {
+        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
+            .into_iter()
+            .find(|effect| effect.to_string().eq_ignore_ascii_case(text))
+            .ok_or(TaintError)
+    }
+}
+
+impl std::str::FromStr for Taint {
+    type Err = TaintError;
+
+    fn from_str(text: &str) -> Result<Self, TaintError> {
+        let (pair, effect) = text.rsplit_once(':').ok_or(TaintError)?;
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Ok(Self { key: key.into(), value: value.into(), effect: effect.parse()? })
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { key, value, effect } = self;
+        if value.is_empty() { write!(f, "{key}:{effect}") } else { write!(f, "{key}={value}:{effect}") }
+    }
+}
+
+crate::serde_as_text!(Taint);
+
+impl fmt::Display for TaintEffect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::ControlPlane => "control-plane",
+            Self::Worker => "worker",
+        })
+    }
+}
+
+impl fmt::Display for ProviderKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Local => "local",
+        })
+    }
+}

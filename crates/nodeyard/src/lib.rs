@@ -1,0 +1,1 @@
+//! Kubernetes on your own hardware.

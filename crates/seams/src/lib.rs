@@ -1,0 +1,21 @@
+//! The three seams between the engine and the world.
+//!
+//! A [`Provider`] makes machines, a [`Host`] reaches one, and a [`Distribution`] turns it into a node.
+//! Every call that changes something can be cut off at any instant and made again.
+
+pub mod cache;
+mod distribution;
+mod host;
+mod progress;
+mod provider;
+mod script;
+pub mod tool;
+
+pub use distribution::{Cluster, ClusterApi, Distribution, Holder, Lease, Route};
+pub use host::{Command, Host, Input, Output, Stream};
+pub use progress::Progress;
+pub use provider::{Power, Provider, Recipe};
+pub use script::{Script, quote};
+
+/// The result of work on the world. A failure says what is wrong and how to mend it.
+pub type Result<T, E = nodeyard_model::Report> = std::result::Result<T, E>;
