@@ -1,6 +1,7 @@
 //! The cluster file, once it is read and checked.
 //!
 //! The doc comments on the fields are the text of the JSON Schema and of the reference page.
+//! A field's `format` names the rule in `nodeyard-cluster-file` that checks its text.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -38,7 +39,7 @@ pub struct ClusterSpec {
     /// The version of this file's format.
     pub api_version: ApiVersion,
     /// The cluster's name: lower-case letters, digits and hyphens.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", extend("format" = "name"))]
     pub name: Name,
     /// Which Kubernetes to run, and its settings.
     pub kubernetes: Kubernetes,
@@ -71,7 +72,7 @@ pub enum ApiVersion {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Kubernetes {
     /// A series such as `"1.34"`, resolved once and then pinned, or an exact version such as `"1.34.3"`.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", extend("format" = "kubernetes-version"))]
     pub version: VersionRequest,
     /// What turns machines into nodes.
     #[serde(default)]
@@ -114,10 +115,13 @@ pub struct SoftwareSpec {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Mirrors {
     /// Serves kubeadm, kubelet and kubectl under `/release`.
+    #[schemars(extend("format" = "base-url"))]
     pub kubernetes: String,
     /// Serves the releases of containerd, runc and the CNI plugins under `/<owner>/<repo>/releases/download`.
+    #[schemars(extend("format" = "base-url"))]
     pub github: String,
     /// The OCI registry that holds the images of `registry.k8s.io`. It may have a path.
+    #[schemars(extend("format" = "base-url"))]
     pub registry: String,
 }
 
@@ -142,10 +146,11 @@ pub struct Api {
     /// Your own TCP balancer in place of a floating address, as `host` or `host:port`.
     /// It must forward to port 6443 of the control planes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<String>", extend("format" = "host-port"))]
     pub load_balancer: Option<HostPort>,
     /// More names and addresses for the API's certificate.
     #[serde(default)]
+    #[schemars(extend("items" = {"type": "string", "format": "certificate-name"}))]
     pub extra_names: Vec<String>,
 }
 
@@ -197,12 +202,13 @@ pub fn is_dns_name(text: &str) -> bool {
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Network {
     /// The addresses of pods. Each node takes a /24 of it.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", extend("format" = "pod-range"))]
     pub pods: Ipv4Net,
     /// The addresses of Services.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", extend("format" = "service-range"))]
     pub services: Ipv4Net,
     /// The DNS domain of Services.
+    #[schemars(extend("format" = "dns-name"))]
     pub dns_domain: String,
 }
 
@@ -222,7 +228,7 @@ impl Default for Network {
 pub struct Local {
     /// The machines' network, a /24. Left out, a free one is picked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<String>", extend("format" = "local-range"))]
     pub subnet: Option<Ipv4Net>,
 }
 
@@ -231,7 +237,7 @@ pub struct Local {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Pool {
     /// The pool's name: lower-case letters, digits and hyphens.
-    #[schemars(with = "String")]
+    #[schemars(with = "String", extend("format" = "name"))]
     pub name: Name,
     /// What its nodes do.
     pub role: Role,
@@ -242,13 +248,16 @@ pub struct Pool {
     pub count: u32,
     /// How its nodes are named, from `{cluster}`, `{pool}` and `{n}`. `{nn}` and `{nnn}` pad with zeros.
     #[serde(default = "Pool::default_name_pattern")]
+    #[schemars(extend("format" = "name-pattern"))]
     pub name_pattern: String,
     /// Labels of its nodes.
     #[serde(default)]
+    #[schemars(extend("propertyNames" = {"format": "label-key"}))]
+    #[schemars(extend("additionalProperties" = {"type": "string", "format": "label-value"}))]
     pub labels: BTreeMap<String, String>,
     /// Taints of its nodes, as `kubectl taint` writes them: `key=value:Effect` or `key:Effect`.
     #[serde(default)]
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<String>", extend("items" = {"type": "string", "format": "taint"}))]
     pub taints: Vec<Taint>,
 }
 
