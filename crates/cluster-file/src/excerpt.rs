@@ -62,10 +62,10 @@ pub fn printable(character: char) -> char {
     }
 }
 
-/// The credentials and queries of what look like URLs. In doubt it hides too much, because a URL with a
-/// problem may well be malformed.
+/// Passwords, and the credentials and queries of what look like URLs. In doubt it hides too much, because a
+/// line with a problem may well be malformed.
 fn secrets(line: &str) -> Vec<Range<usize>> {
-    let mut secrets = Vec::new();
+    let mut secrets = Vec::from_iter(after_secret_key(line));
     if !line.contains('@') && !line.contains('?') {
         return secrets;
     }
@@ -83,6 +83,17 @@ fn secrets(line: &str) -> Vec<Range<usize>> {
         }
     }
     secrets
+}
+
+/// The rest of the line after a key such as `password`, which people try beside a mirror's URL.
+fn after_secret_key(line: &str) -> Option<Range<usize>> {
+    let lower_case = line.to_ascii_lowercase();
+    let value_start = |key: &str| {
+        let mut ends = lower_case.match_indices(key).map(|(at, _)| &line[at + key.len()..]);
+        let value = ends.find_map(|rest| rest.trim_start_matches(['"', '\'', ' ']).strip_prefix(':'))?;
+        Some(line.len() - value.trim_start().len())
+    };
+    ["password", "secret", "token"].into_iter().filter_map(value_start).min().map(|start| start..line.len())
 }
 
 /// Splits `text`, and gives each piece with its offset.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use nodeyard_model::{Code, Finding, Report, Unchecked};
 
 use crate::excerpt::{self, Excerpt};
@@ -55,13 +55,14 @@ impl Problems {
     fn render(&self, problem: &Located) -> String {
         let Located { code, complaint, line, column, excerpt } = problem;
         let title = Level::ERROR.primary_title(&complaint.cause).id(code.to_string());
-        // The place is given apart from the snippet, which would count columns in the shortened line.
-        let place = Origin::path(&self.file_name).line(*line).char_column(*column);
         let snippet = Snippet::source(&excerpt.text)
             .line_start(*line)
             .annotation(AnnotationKind::Primary.span(excerpt.marked.clone()));
         let fix = Level::HELP.with_name("fix").message(&complaint.fix);
-        Renderer::plain().render(&[Group::with_title(title).element(place).element(snippet).element(fix)])
+        let block = Renderer::plain().render(&[title.element(snippet).element(fix)]);
+        // The place is added here, as the renderer would count columns in the shortened line.
+        let margin = " ".repeat(line.to_string().len());
+        block.replacen('\n', &format!("\n{margin}--> {}:{line}:{column}\n", self.file_name), 1)
     }
 }
 

@@ -17,7 +17,7 @@ pub fn load(source: &str, problems: &mut Vec<Problem>) -> Result<Node, Problem> 
         parser,
         problems,
         anchors: HashMap::new(),
-        parsed_to: 0,
+        last_token: 0,
         size: 0,
         repeated: 0,
         deepest: 0,
@@ -30,7 +30,8 @@ struct Loader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     problems: &'a mut Vec<Problem>,
     anchors: HashMap<usize, Anchored>,
-    parsed_to: usize,
+    /// Where the last good token starts.
+    last_token: usize,
     /// The size of the tree so far, with its aliases written out.
     size: usize,
     /// The part of `size` that comes from aliases.
@@ -49,11 +50,11 @@ struct Anchored {
 impl<'a> Loader<'a> {
     fn next(&mut self) -> Result<(Event<'a>, Span), Problem> {
         match self.parser.next_event() {
-            None => Ok((Event::stream_end(), Span::point(self.parsed_to))),
-            Some(Err(error)) => Err(syntax::explain(&error, self.source, self.parsed_to)),
+            None => Ok((Event::stream_end(), Span::point(self.last_token))),
+            Some(Err(error)) => Err(syntax::explain(&error, self.source, self.last_token)),
             Some(Ok((event, span))) => {
-                let range = span.byte_range().unwrap_or(self.parsed_to..self.parsed_to);
-                self.parsed_to = range.end;
+                let range = span.byte_range().unwrap_or(self.last_token..self.last_token);
+                self.last_token = range.start;
                 Ok((event, Span { start: range.start, end: range.end }))
             }
         }
