@@ -9,6 +9,8 @@ mod conda_forge;
 mod destination;
 mod entry;
 mod hash;
+#[cfg(feature = "mirror")]
+pub mod mirror;
 mod upstream;
 mod work;
 

@@ -38,8 +38,7 @@ pub async fn fetch(folder: PathBuf, kubernetes: Version, progress: &Progress) ->
         .arg(format!("coredns=={COREDNS_VERSION}"))
         .env("MAMBA_ROOT_PREFIX", &root)
         .env("CONDA_PKGS_DIRS", root.join("pkgs"))
-        .env("XDG_CACHE_HOME", root.join("cache"))
-        .env("MAMBA_REGISTER_ENVS", "false");
+        .env("XDG_CACHE_HOME", root.join("cache"));
     let what = format!("Kubernetes {kubernetes}");
     run(&mut command, DEADLINE).await.map_err(|lines| client_failed(MICROMAMBA.name, &what, lines))?;
 

@@ -2,4 +2,9 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod conda_forge;
+mod containerd;
+mod environment;
+mod files;
+mod images;
+mod mirror;
 mod support;

@@ -12,6 +12,8 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 pub const KUBERNETES: &str = "1.34.3";
+/// What a proxy sends in place of a file.
+pub const PAGE: &str = "<!DOCTYPE html>\n<html><head><title>Sign in</title></head></html>";
 
 /// The cache that outlives a test run, since filling it takes a minute.
 pub fn shared_cache() -> Artifacts {
