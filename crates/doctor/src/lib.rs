@@ -1,1 +1,9 @@
-//! Pure rules from facts to findings.
+//! Pure rules from facts about nodes to findings. A cause hides its consequences.
+
+mod facts;
+mod logs;
+mod rules;
+
+pub use facts::{Kubelet, NodeFacts, PodTrouble, Trouble};
+pub use logs::{own_error, pod_trouble};
+pub use rules::{Diagnosis, diagnose};

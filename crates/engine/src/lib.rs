@@ -1,1 +1,159 @@
-//! Observes, plans and executes; keeps the store and the locks.
+//! The loop: observe, plan, execute, and again until the plan is empty.
+//!
+//! Every front is a thin layer on [`Engine`], which knows providers and distributions only by their traits.
+
+mod apply;
+mod execute;
+mod front;
+mod lease;
+mod lock;
+mod observe;
+mod run;
+mod status;
+mod store;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nodeyard_model::name::list;
+use nodeyard_model::{Code, Finding, Name, Record, Secrets};
+use nodeyard_seams::{Cluster, Distribution, Host, Progress, Provider, Result};
+
+pub use apply::Applied;
+pub use front::{Event, Front, Operator};
+pub use status::{ClusterStatus, NodeStatus};
+
+use crate::lock::Lock;
+use crate::store::{Store, Stored};
+
+/// Makes, inspects and removes the clusters of one state folder.
+pub struct Engine {
+    home: PathBuf,
+    store: Store,
+    operator: Operator,
+    provider: Arc<dyn Provider>,
+    distribution: Arc<dyn Distribution>,
+}
+
+impl Engine {
+    /// An engine whose state is in `home`. Nothing is written there until something is changed.
+    pub fn new(
+        home: &Path,
+        operator: Operator,
+        provider: Arc<dyn Provider>,
+        distribution: Arc<dyn Distribution>,
+    ) -> Self {
+        Self { home: home.into(), store: Store::new(home), operator, provider, distribution }
+    }
+
+    /// The record of every cluster, by name.
+    pub fn records(&self) -> Result<Vec<Record>> {
+        Ok(self.store.records()?)
+    }
+
+    /// The record of one cluster.
+    pub fn record(&self, name: &Name) -> Result<Record> {
+        Ok(self.stored(name)?.record)
+    }
+
+    /// A fresh administrator's kubeconfig.
+    pub fn kubeconfig(&self, name: &Name) -> Result<serde_json::Value> {
+        let Stored { record, secrets, .. } = self.stored(name)?;
+        self.distribution.kubeconfig(&record, &secrets)
+    }
+
+    /// The way to the node of that name, in the named cluster or in any.
+    pub fn host(&self, cluster: Option<&Name>, node: &Name) -> Result<Arc<dyn Host>> {
+        let records = match cluster {
+            Some(name) => vec![self.record(name)?],
+            None => self.records()?,
+        };
+        let found: Vec<_> = records.iter().filter_map(|record| Some((record, record.node(node)?))).collect();
+        match found[..] {
+            [(record, node)] => Ok(self.provider.host(record, node)),
+            [] => Err(self
+                .unknown("node", node, records.iter().flat_map(|r| &r.nodes).map(|node| &node.name))
+                .into()),
+            _ => {
+                let choices = list(found.iter().map(|(record, _)| format!("{}/{node}", record.name())));
+                let summary = format!("several clusters have a node called {node}");
+                Err(Finding::error(Code::BadUsage, summary, format!("Name one of: {choices}")).into())
+            }
+        }
+    }
+
+    /// Removes all that was made for a cluster, and then its record. `id` is that of the record the user saw.
+    pub async fn destroy(&self, name: &Name, id: nodeyard_model::ClusterId) -> Result<()> {
+        let lock = Lock::take(&self.home, name, &self.operator)?;
+        let Stored { record, secrets, .. } = self.stored(name)?;
+        if record.id != id {
+            let summary = format!("{name} is no longer the cluster that was shown");
+            return Err(
+                Finding::error(Code::RecordOutdated, summary, "Look at it again: nodeyard status").into()
+            );
+        }
+        // A cluster whose API is down must still be removable, so its lock counts only when it can be read.
+        if let Ok(api) = self.distribution.connect(&self.cluster(&record, &secrets)).await
+            && let Err(refusal) = lease::acquire(&*api, &self.operator, name, &Progress::silent()).await
+            && refusal.code == Code::ClusterLocked
+        {
+            return Err(refusal.into());
+        }
+        self.provider.destroy(&record).await?;
+        self.store.remove(name)?;
+        lock.remove();
+        Ok(())
+    }
+
+    /// Takes a running cluster into this state folder, from the JSON of its own copy of the record.
+    pub async fn recover(&self, copy: &str) -> Result<Record> {
+        let record = store::decode(copy, "the cluster's copy of the record")?;
+        let name = record.name();
+        let _lock = Lock::take(&self.home, name, &self.operator)?;
+        if self.store.load(name)?.is_some_and(|stored| stored.record.id != record.id) {
+            let summary = format!("this state folder has another cluster called {name}");
+            return Err(
+                Finding::error(Code::BadUsage, summary, "Set NODEYARD_HOME to another folder.").into()
+            );
+        }
+        let mut failures = nodeyard_model::Report::default();
+        for node in record.control_planes() {
+            match self.distribution.read_secrets(&*self.provider.host(&record, node)).await {
+                Ok(secrets) => {
+                    self.store.save(&Stored { record: record.clone(), secrets, unverified: false })?;
+                    return Ok(record.clone());
+                }
+                Err(report) => failures.merge(report),
+            }
+        }
+        Err(failures)
+    }
+
+    fn stored(&self, name: &Name) -> Result<Stored> {
+        match self.store.load(name)? {
+            Some(stored) => Ok(stored),
+            None => Err(self.unknown("cluster", name, self.records()?.iter().map(Record::name)).into()),
+        }
+    }
+
+    fn unknown<'a>(&self, kind: &str, name: &Name, known: impl Iterator<Item = &'a Name>) -> Finding {
+        let fix = match list(known).as_str() {
+            "" => "Run nodeyard as the user who made the cluster, with the same NODEYARD_HOME.".into(),
+            known => format!("Name one of: {known}"),
+        };
+        Finding::error(
+            Code::ClusterUnknown,
+            format!("{} has no {kind} called {name}", self.home.display()),
+            fix,
+        )
+    }
+
+    fn cluster(&self, record: &Record, secrets: &Secrets) -> Cluster {
+        Cluster {
+            record: Arc::new(record.clone()),
+            secrets: Arc::new(secrets.clone()),
+            route: self.provider.clone().into(),
+            progress: Progress::silent(),
+        }
+    }
+}

@@ -1,1 +1,19 @@
-//! The kubeadm distribution, pod network, API address and readiness ladder.
+//! The kubeadm distribution, and what any distribution needs: a client of the API, the floating
+//! address, the default pod network, and the readiness ladder.
+
+mod api;
+mod api_address;
+mod client;
+mod kubeadm;
+mod kubeconfig;
+mod ladder;
+mod nodes;
+mod pki;
+mod pod_network;
+mod probes;
+mod stages;
+mod wait;
+mod watch;
+
+pub use api::load_record_with;
+pub use kubeadm::Kubeadm;

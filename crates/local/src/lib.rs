@@ -1,1 +1,149 @@
-//! Machines that are systemd in Linux namespaces.
+//! The `local` provider: machines that are systemd in Linux namespaces on the operator's computer.
+//!
+//! A cluster is a few daemons (a switch, an uplink and one init per machine), one veth on the
+//! host, and a folder of disks. It sets no sysctl, firewall rule or mount on the host.
+
+mod boot;
+mod cgroup;
+mod check;
+mod daemon;
+mod disk;
+pub mod helper;
+mod host;
+mod image;
+mod machine;
+mod netlink;
+mod network;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use nodeyard_model::{Code, Finding, LocalSite, Name, Node, Plan, Presence, Record, Site};
+use nodeyard_seams::cache::file_error;
+use nodeyard_seams::{Host, Power, Progress, Provider, Recipe, Result};
+
+use crate::daemon::Daemon;
+use crate::image::Images;
+use crate::machine::Machine;
+use crate::network::Network;
+
+/// Makes machines on this computer. The program must call [`helper::run_if_asked`] first thing.
+pub struct Local {
+    disks: PathBuf,
+    images: Images,
+    isolated: bool,
+}
+
+impl Local {
+    /// Keeps new clusters' disks under `home` and images under `cache`. Both must be absolute.
+    pub fn new(home: &std::path::Path, cache: &std::path::Path, isolated: bool) -> Self {
+        Self { disks: home.join("local"), images: Images::new(cache.join("local")), isolated }
+    }
+}
+
+#[async_trait]
+impl Provider for Local {
+    async fn survey(&self, record: Option<&Record>) -> Result<Site> {
+        let network = match record {
+            Some(record) => {
+                check::root()?;
+                Network::of(record)?.presence().await?
+            }
+            None => Presence::Absent,
+        };
+        Ok(Site {
+            network,
+            taken_ranges: network::taken_ranges(record.map(|record| record.id)).await?,
+            images: self.images.ready(),
+            disks: self.disks.clone(),
+            isolated: self.isolated,
+        })
+    }
+
+    async fn check(&self, plan: &Plan) -> Vec<Finding> {
+        check::host(plan, &self.images)
+    }
+
+    async fn list(&self, record: &Record) -> BTreeMap<Name, Power> {
+        let power = |node| Machine::of(record, node).and_then(|machine| machine.power());
+        record
+            .nodes
+            .iter()
+            .map(|node| (node.name.clone(), power(node).unwrap_or_else(Power::Unknown)))
+            .collect()
+    }
+
+    async fn bake(&self, record: &Record, recipe: &dyn Recipe, progress: &Progress) -> Result<()> {
+        self.images.bake(record, recipe, progress).await
+    }
+
+    async fn create_network(&self, record: &Record) -> Result<()> {
+        // Another cluster may have finished the image after this one's bake was cut off.
+        image::scratch_machine(record.id).stop().await?;
+        let network = Network::of(record)?;
+        network.create().await?;
+        for node in &record.nodes {
+            let machine = Machine::of(record, node)?;
+            if let Some(init) = machine.daemon.running()? {
+                network.plug_in(&init, node.address).await?;
+            }
+        }
+        Ok(network.plug_in_host().await?)
+    }
+
+    async fn create(&self, record: &Record, node: &Node, progress: &Progress) -> Result<()> {
+        let machine = Machine::of(record, node)?;
+        machine.create(self.images.image(record), site(record)?).await?;
+        self.start(record, node, progress).await
+    }
+
+    async fn start(&self, record: &Record, node: &Node, progress: &Progress) -> Result<()> {
+        progress.say("booting");
+        let network = Network::of(record)?;
+        let layers = self.images.image(record).layers;
+        Ok(Machine::of(record, node)?.boot(&layers, Some((&network, node.address))).await?)
+    }
+
+    async fn destroy(&self, record: &Record) -> Result<()> {
+        check::root()?;
+        Network::of(record)?.unplug_host().await?;
+        Daemon::stop_all(record.id).await?;
+        let disks = cluster_disks(record)?;
+        disk::remove(&disks).await.map_err(|error| file_error("remove", &disks, &error).into())
+    }
+
+    fn host(&self, record: &Record, node: &Node) -> Arc<dyn Host> {
+        Arc::new(host::NamespaceHost::new(node.name.clone(), Daemon::new(record.id, node.name.as_str())))
+    }
+}
+
+fn site(record: &Record) -> Result<&LocalSite, Finding> {
+    record.local.as_ref().ok_or_else(|| Finding::internal("the record has local nodes but no place for them"))
+}
+
+fn cluster_disks(record: &Record) -> Result<PathBuf, Finding> {
+    Ok(site(record)?.disks.join(record.id.to_string()))
+}
+
+/// The finding for a system call that failed while doing `what`.
+fn system_error(what: impl std::fmt::Display, error: &dyn std::error::Error) -> Finding {
+    let fix = "Local machines need root with every capability, so not an unprivileged container. \
+               Mend what the message names, then run the command again.";
+    Finding::error(Code::MachineFailed, format!("could not {what}"), fix).caused_by(error)
+}
+
+/// Names the operation in an error that would only say "permission denied".
+trait During<T> {
+    fn during(self, operation: impl std::fmt::Display) -> std::io::Result<T>;
+}
+
+impl<T, E: Into<std::io::Error>> During<T> for Result<T, E> {
+    fn during(self, operation: impl std::fmt::Display) -> std::io::Result<T> {
+        self.map_err(|error| {
+            let error = error.into();
+            std::io::Error::new(error.kind(), format!("{operation}: {error}"))
+        })
+    }
+}

@@ -44,6 +44,10 @@ pub struct Observation {
     pub machines: BTreeMap<Name, Machine>,
     /// What the Kubernetes API says.
     pub cluster: Seen<ClusterState>,
+    /// The revision of the cluster's own copy of the record, if one was seen.
+    pub copy_revision: Option<u64>,
+    /// Whether steps have run since the readiness ladder last passed.
+    pub unverified: bool,
 }
 
 /// The place where a provider makes machines.
@@ -102,8 +106,6 @@ pub struct ClusterState {
     pub nodes: BTreeMap<String, RegisteredNode>,
     /// The settings with which the cluster's own objects were last set up.
     pub set_up: Option<Fingerprint>,
-    /// The revision of the cluster's copy of the record.
-    pub record_revision: Option<u64>,
     /// What looks unhealthy without starting a pod, such as an API server or DNS that isn't ready.
     pub troubles: Vec<String>,
 }

@@ -17,8 +17,10 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// What can't be planned until these steps are done.
     pub waiting: Vec<Waiting>,
-    /// What the user should know first.
-    pub warnings: Vec<Finding>,
+    /// What the user should know first. An error among them keeps the steps from running.
+    pub findings: Vec<Finding>,
+    /// Limits of what is planned, in a sentence each.
+    pub notes: Vec<String>,
 }
 
 /// A step's place in its plan.

@@ -1,1 +1,63 @@
-//! The pure planner and its invariants.
+//! The planner: a pure function from the file, the record and an observation to steps.
+//!
+//! It has no clock, network or randomness, so `plan` prints exactly what `apply` then runs.
+
+mod addresses;
+mod advice;
+mod blueprint;
+mod changes;
+pub mod invariants;
+mod obstacles;
+mod steps;
+
+use std::collections::BTreeMap;
+
+use nodeyard_model::{
+    ClusterId, ClusterSpec, Finding, Machine, Milestone, Name, Observation, Plan, Presence, Record, Report,
+    Site,
+};
+
+/// Whether nothing that a record decides has been made yet, so that all of it can be decided afresh.
+pub fn is_unbuilt(record: &Record, site: &Site, machines: &BTreeMap<Name, Machine>) -> bool {
+    record.milestone == Milestone::Planned
+        && site.network == Presence::Absent
+        && record.nodes.iter().all(|node| machines.get(&node.name) == Some(&Machine::Absent))
+}
+
+/// Plans the next steps toward `spec`, or says why there is no safe way. A new cluster gets `new_id`.
+pub fn plan(
+    spec: &ClusterSpec,
+    stored: Option<&Record>,
+    seen: &Observation,
+    new_id: ClusterId,
+) -> Result<Plan, Report> {
+    let built = stored.filter(|record| !is_unbuilt(record, &seen.site, &seen.machines));
+    let mut plan = match built {
+        None => {
+            let record = blueprint::draft(spec, stored, seen, new_id)?;
+            refuse(obstacles::in_record(&record, seen))?;
+            steps::converge(record, None, seen)
+        }
+        Some(built) => {
+            refuse(changes::unsupported(spec, built, seen))?;
+            let record = blueprint::revise(spec, built, seen)?;
+            refuse(
+                [obstacles::in_record(&record, seen), obstacles::in_machines(&record, built, seen)].concat(),
+            )?;
+            // What can't be seen can't be compared with the file, so the record stays as it is until it can.
+            steps::wake(built, seen).unwrap_or_else(|| steps::converge(record, Some(built), seen))
+        }
+    };
+    plan.findings = advice::warnings(&plan.record, seen.today);
+    plan.notes = advice::notes(&plan.record);
+
+    let broken = invariants::violations(&plan, built, seen);
+    if !broken.is_empty() {
+        return Err(Finding::internal("the plan breaks an invariant").with_evidence(broken).into());
+    }
+    Ok(plan)
+}
+
+fn refuse(findings: Vec<Finding>) -> Result<(), Report> {
+    if findings.is_empty() { Ok(()) } else { Err(findings.into()) }
+}

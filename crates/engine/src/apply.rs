@@ -1,0 +1,91 @@
+//! `plan` and `apply`: one round of the loop, and rounds until the plan is empty.
+
+use std::sync::Arc;
+
+use nodeyard_model::{ClusterId, ClusterSpec, Code, Finding, Plan, Record, Report};
+use nodeyard_seams::Result;
+
+use crate::lock::Lock;
+use crate::observe::Sight;
+use crate::run::Run;
+use crate::{Engine, Front};
+
+/// Starting machines, reaching the API, converging and finding nothing left take four. The rest are spare.
+const MAX_ROUNDS: usize = 8;
+
+/// How an `apply` ended well.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Applied {
+    /// The cluster as it now is.
+    pub record: Record,
+    /// How many steps ran. None means that nothing was changed.
+    pub steps: usize,
+    /// What the user should know.
+    pub warnings: Vec<Finding>,
+}
+
+impl Engine {
+    /// The next steps toward `spec`. It changes nothing and takes no lock.
+    pub async fn plan(&self, spec: &ClusterSpec) -> Result<Plan> {
+        Ok(self.look_and_plan(spec).await?.0)
+    }
+
+    async fn look_and_plan(&self, spec: &ClusterSpec) -> Result<(Plan, Option<Sight>)> {
+        let sight = match self.store.load(&spec.name)? {
+            Some(stored) => Some(self.look_at(stored).await?),
+            None => None,
+        };
+        let seen = self.observe(spec, sight.as_ref()).await?;
+        let new_id =
+            getrandom::u64().map_err(|error| Finding::internal(format!("no random numbers: {error}")))?;
+        let stored = sight.as_ref().map(|sight| &sight.stored.record);
+        let mut plan = nodeyard_planner::plan(spec, stored, &seen, ClusterId(new_id))?;
+        let findings = [self.provider.check(&plan).await, std::mem::take(&mut plan.findings)].concat();
+        plan.findings = Report::from(findings).findings;
+        Ok((plan, sight))
+    }
+
+    /// Makes the cluster match `spec`, and returns once it serves.
+    pub async fn apply(&self, spec: &ClusterSpec, front: Arc<dyn Front>) -> Result<Applied> {
+        let _lock = Lock::take(&self.home, &spec.name, &self.operator)?;
+        let mut steps = 0;
+        for _ in 0..MAX_ROUNDS {
+            let (plan, sight) = unless_stopped(&*front, self.look_and_plan(spec)).await?;
+            let report = Report::from(plan.findings.clone());
+            if report.has_errors() {
+                return Err(report);
+            }
+            if plan.steps.is_empty() {
+                // The record may have come from the cluster, where another state folder left it.
+                if let Some(Sight { stored, .. }) = sight
+                    && self.store.load(&spec.name)?.as_ref() != Some(&stored)
+                {
+                    self.store.save(&stored)?;
+                }
+                return Ok(Applied { record: plan.record, steps, warnings: plan.findings });
+            }
+            unless_stopped(&*front, front.approve(&plan)).await?;
+            let run = Run::new(self, &plan, sight, front.clone())?;
+            let outcome = unless_stopped(&*front, run.carry_out()).await;
+            run.release().await;
+            outcome?;
+            steps += plan.steps.len();
+        }
+        let summary = format!(
+            "{} still had work to do after {MAX_ROUNDS} rounds, so a part of it keeps failing",
+            spec.name
+        );
+        Err(Finding::error(Code::NodeNotReady, summary, "See which: nodeyard status").into())
+    }
+}
+
+/// Dropping the work is as safe as `kill -9`, which every step survives.
+async fn unless_stopped<T>(front: &dyn Front, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        outcome = work => outcome,
+        () = front.stopped() => {
+            let fix = "Apply again to carry on, or remove what there is with nodeyard destroy.";
+            Err(Finding::error(Code::Interrupted, "the run was stopped", fix).into())
+        }
+    }
+}

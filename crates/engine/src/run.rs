@@ -1,0 +1,185 @@
+//! Carries out one plan: stores its intent, holds the cluster's lock, and hands each step to its seam.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use nodeyard_model::{Action, Code, Finding, Milestone, Name, Node, Plan, Record, Step};
+use nodeyard_seams::{Cluster, ClusterApi, Host, Progress, Recipe, Result};
+use tokio::sync::{Mutex, SetOnce};
+
+use crate::observe::{self, Sight};
+use crate::store::{self, Stored};
+use crate::{Engine, Event, Front, execute, lease};
+
+pub struct Run<'a> {
+    engine: &'a Engine,
+    plan: &'a Plan,
+    front: Arc<dyn Front>,
+    nodes: BTreeMap<&'a Name, &'a Node>,
+    /// The API that answered when the plan was made.
+    seen_api: Option<Arc<dyn ClusterApi>>,
+    /// The API through which the cluster's lock is held, once it is.
+    claimed: SetOnce<Arc<dyn ClusterApi>>,
+    /// The cluster under its latest record.
+    cluster: Mutex<Cluster>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        plan: &'a Plan,
+        sight: Option<Sight>,
+        front: Arc<dyn Front>,
+    ) -> Result<Self> {
+        let (cluster, seen_api) = match sight {
+            Some(Sight { stored, api, .. }) => (engine.cluster(&stored.record, &stored.secrets), api),
+            None => (engine.cluster(&plan.record, &engine.distribution.generate_secrets()?), None),
+        };
+        let nodes = plan.record.nodes.iter().map(|node| (&node.name, node)).collect();
+        Ok(Self {
+            engine,
+            plan,
+            front,
+            nodes,
+            seen_api,
+            claimed: SetOnce::new(),
+            cluster: Mutex::new(cluster),
+        })
+    }
+
+    pub async fn carry_out(&self) -> Result<()> {
+        let work = async {
+            if let Some(api) = &self.seen_api {
+                self.claim(api.clone(), &Progress::silent()).await?;
+            }
+            // Whatever a step goes on to make, this record lets the next run find it.
+            self.commit(|record| *record = self.plan.record.clone(), true).await?;
+            execute::graph(&self.plan.steps, |step| self.perform(step)).await
+        };
+        let keep_lock = async {
+            let api = self.claimed.wait().await;
+            lease::keep(&**api, &self.engine.operator, self.plan.record.name()).await
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            lost = keep_lock => Err(lost.into()),
+        }
+    }
+
+    pub async fn release(&self) {
+        if let Some(api) = self.claimed.get() {
+            lease::release(&**api, &self.engine.operator).await;
+        }
+    }
+
+    /// Takes the cluster's lock, and makes sure that no one has changed the cluster since it was observed.
+    async fn claim(&self, api: Arc<dyn ClusterApi>, progress: &Progress) -> Result<()> {
+        let name = self.plan.record.name();
+        lease::acquire(&*api, &self.engine.operator, name, progress).await?;
+        let _ = self.claimed.set(api.clone());
+        let ours = self.cluster.lock().await.record.clone();
+        match observe::copy(&*api).await? {
+            Some(copy) if copy.id == ours.id && copy.revision >= ours.revision && copy != *ours => {
+                let summary =
+                    format!("{name} was changed from another state folder, so this plan is out of date");
+                Err(Finding::error(
+                    Code::RecordOutdated,
+                    summary,
+                    "Apply again, which plans from the newer record.",
+                )
+                .into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Changes the record, and stores it. The cluster's copy goes first, as the newer of the two wins.
+    async fn commit(&self, change: impl FnOnce(&mut Record), unverified: bool) -> Result<()> {
+        let mut cluster = self.cluster.lock().await;
+        let mut record = Record::clone(&cluster.record);
+        change(&mut record);
+        if record != *cluster.record {
+            record.revision += 1;
+        }
+        if let Some(api) = self.claimed.get() {
+            api.save_record(&store::encode(&record)?).await?;
+        }
+        let stored = Stored { record, secrets: (*cluster.secrets).clone(), unverified };
+        self.engine.store.save(&stored)?;
+        cluster.record = Arc::new(stored.record);
+        Ok(())
+    }
+
+    async fn perform(&self, step: &Step) -> Result<()> {
+        let (front, id) = (self.front.clone(), step.id);
+        front.notify(id, Event::Started);
+        let outcome =
+            self.dispatch(step, Progress::new(move |phrase| front.notify(id, Event::Doing(phrase)))).await;
+        self.front.notify(id, if outcome.is_ok() { Event::Succeeded } else { Event::Failed });
+        outcome
+    }
+
+    async fn dispatch(&self, step: &Step, progress: Progress) -> Result<()> {
+        let (provider, distribution) = (&self.engine.provider, &self.engine.distribution);
+        let cluster = &Cluster { progress, ..self.cluster.lock().await.clone() };
+        let (record, progress) = (&*cluster.record, &cluster.progress);
+        let node = || {
+            let node = step.node.as_ref().and_then(|name| self.nodes.get(name).copied());
+            node.ok_or_else(|| Finding::internal(format!("\"{}\" has no node", step.action)))
+        };
+        match step.action {
+            Action::FetchSoftware => {
+                let fetched = distribution.fetch(record, progress).await?;
+                // Versions that are pinned stay so.
+                if record.software.components.is_empty() {
+                    self.commit(|record| record.software.components = fetched, true).await?;
+                }
+                Ok(())
+            }
+            Action::BakeImage => {
+                provider.bake(record, &Install { engine: self.engine, cluster }, progress).await
+            }
+            Action::CreateNetwork => provider.create_network(record).await,
+            Action::CreateMachine => provider.create(record, node()?, progress).await,
+            Action::StartMachine => provider.start(record, node()?, progress).await,
+            Action::Configure => distribution.configure(cluster, node()?).await,
+            Action::RoutePods => distribution.route_pods(cluster, node()?).await,
+            Action::ServeApiAddress => distribution.serve_api_address(cluster, node()?).await,
+            Action::FoundDatastore => distribution.found_datastore(cluster, node()?).await,
+            Action::StartDatastore => {
+                // From here on there may be data, so this is stored before any can be written.
+                if record.milestone < Milestone::Founded {
+                    self.commit(|record| record.milestone = Milestone::Founded, true).await?;
+                }
+                distribution.start_datastore(cluster, node()?).await
+            }
+            Action::StartControlPlane => distribution.start_control_plane(cluster, node()?).await,
+            Action::ClaimCluster if self.claimed.initialized() => Ok(()),
+            Action::ClaimCluster => {
+                self.claim(distribution.await_api(cluster).await?, progress).await?;
+                self.commit(|_| {}, true).await
+            }
+            Action::SetUpCluster => distribution.set_up_cluster(cluster).await,
+            Action::Register => distribution.register(cluster, node()?).await,
+            Action::Join => distribution.join(cluster, node()?).await,
+            Action::Verify => {
+                distribution.verify(cluster).await?;
+                self.commit(|record| record.milestone = Milestone::Served, false).await
+            }
+        }
+    }
+}
+
+/// The distribution's software, as what goes into a provider's image.
+struct Install<'a> {
+    engine: &'a Engine,
+    cluster: &'a Cluster,
+}
+
+#[async_trait]
+impl Recipe for Install<'_> {
+    async fn install(&self, host: &dyn Host) -> Result<()> {
+        self.engine.distribution.install(&self.cluster.record, host, &self.cluster.progress).await
+    }
+}

@@ -1,0 +1,208 @@
+//! What nodeyard keeps in a running cluster, all in `kube-system`: a Lease, a copy of the record, and a
+//! note of the settings with which the cluster was set up.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::{join_all, select_ok};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::coordination::v1::{self as coordination, LeaseSpec};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client};
+use nodeyard_model::{ClusterState, Code, Finding, Fingerprint, Node};
+use nodeyard_seams::{Cluster, ClusterApi, Holder, Lease};
+
+use crate::client::{self, call};
+use crate::nodes;
+
+const NAMESPACE: &str = "kube-system";
+/// The name of each of those objects, and of nodeyard as a field manager.
+pub const NAME: &str = "nodeyard";
+const RECORD_KEY: &str = "record.json";
+const SET_UP_KEY: &str = "setUp";
+const HOLDER_NOTE: &str = "nodeyard/holder";
+
+/// How long a look at an API server waits. A healthy one answers in milliseconds.
+const LOOK_DEADLINE: Duration = Duration::from_secs(5);
+
+pub struct ClusterObjects {
+    client: Client,
+    cluster: Cluster,
+}
+
+/// A client of `node`'s API server, if that is ready.
+async fn ready(cluster: &Cluster, node: &Node) -> Result<Client, String> {
+    let client = client::api_on(cluster, node).await.map_err(|finding| finding.summary)?;
+    let answer = tokio::time::timeout(LOOK_DEADLINE, client::healthy(&client, "/readyz")).await;
+    let answer = answer.unwrap_or_else(|_| Err(format!("no answer within {} s", LOOK_DEADLINE.as_secs())));
+    answer
+        .map(|()| client)
+        .map_err(|reason| format!("the API server on {} is not ready: {reason}", node.name))
+}
+
+/// A client of the first API server that is ready.
+pub async fn any_ready(cluster: &Cluster) -> Result<Client, String> {
+    let attempts: Vec<_> =
+        cluster.record.control_planes().map(|node| Box::pin(ready(cluster, node))).collect();
+    if attempts.is_empty() {
+        return Err("the record has no control plane".into());
+    }
+    select_ok(attempts).await.map(|(client, _)| client)
+}
+
+pub fn objects(cluster: &Cluster, client: Client) -> Arc<dyn ClusterApi> {
+    Arc::new(ClusterObjects { client, cluster: cluster.clone() })
+}
+
+/// The objects of one kind in `kube-system`.
+pub fn system<K>(client: &Client) -> Api<K>
+where
+    K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
+{
+    Api::namespaced(client.clone(), NAMESPACE)
+}
+
+pub fn named(name: &str) -> ObjectMeta {
+    ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }
+}
+
+/// Creates an object in `kube-system`, or sets the fields that it names.
+pub async fn apply<K>(client: &Client, object: &K) -> Result<(), Finding>
+where
+    K: kube::Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>
+        + serde::Serialize
+        + serde::de::DeserializeOwned
+        + Clone
+        + std::fmt::Debug,
+{
+    let name = object.meta().name.as_deref().unwrap_or_default();
+    let (api, what) = (system::<K>(client), format!("write the {} {name}", K::kind(&())));
+    call(&what, api.patch(name, &PatchParams::apply(NAME).force(), &Patch::Apply(object))).await.map(drop)
+}
+
+/// Notes that the cluster's own objects are in place for these settings.
+pub async fn note_set_up(client: &Client, settings: &Fingerprint) -> Result<(), Finding> {
+    let data = Some([(SET_UP_KEY.into(), settings.to_string())].into());
+    apply(client, &ConfigMap { metadata: named(NAME), data, ..ConfigMap::default() }).await
+}
+
+/// Whether any DNS pod takes requests.
+pub async fn dns_is_available(client: &Client) -> Result<bool, Finding> {
+    let dns = call("read the DNS Deployment", system::<Deployment>(client).get_opt("coredns")).await?;
+    Ok(dns.and_then(|dns| dns.status?.available_replicas).is_some_and(|replicas| replicas > 0))
+}
+
+async fn load_record(client: &Client) -> Result<Option<String>, Finding> {
+    let secret =
+        call("read the cluster's copy of the record", system::<Secret>(client).get_opt(NAME)).await?;
+    let json = secret.and_then(|secret| secret.data?.remove(RECORD_KEY));
+    Ok(json.map(|json| String::from_utf8_lossy(&json.0).into_owned()))
+}
+
+/// Reads a cluster's copy of its record, with nothing but a kubeconfig file.
+pub async fn load_record_with(kubeconfig: &Path) -> Result<Option<String>, Finding> {
+    let unusable = |error: &dyn std::error::Error| {
+        let summary = format!("could not use {} as a kubeconfig", kubeconfig.display());
+        // A parser's own message may quote the file, and so a key.
+        let reason = error.to_string().lines().next().unwrap_or_default().to_owned();
+        Finding::error(Code::BadUsage, summary, "Name an administrator's kubeconfig.").with_evidence([reason])
+    };
+    client::install_crypto();
+    let file = Kubeconfig::read_from(kubeconfig).map_err(|error| unusable(&error))?;
+    let config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+    load_record(
+        &Client::try_from(config.map_err(|error| unusable(&error))?).map_err(|error| unusable(&error))?,
+    )
+    .await
+}
+
+#[async_trait]
+impl ClusterApi for ClusterObjects {
+    async fn state(&self) -> Result<ClusterState, Finding> {
+        let notes = system::<ConfigMap>(&self.client);
+        let servers = join_all(self.cluster.record.control_planes().map(|node| ready(&self.cluster, node)));
+        let (nodes, note, dns, servers) = tokio::join!(
+            nodes::list(&self.client),
+            call("read the cluster's set-up note", notes.get_opt(NAME)),
+            dns_is_available(&self.client),
+            servers,
+        );
+        let mut troubles: Vec<_> = servers.into_iter().filter_map(Result::err).collect();
+        troubles.extend((!dns?).then(|| "no DNS pod is ready".into()));
+        if troubles.is_empty()
+            && let Some(node) = self.cluster.record.nodes.first()
+        {
+            troubles.extend(
+                crate::api_address::answers(&self.cluster, node).await.err().map(|found| found.summary),
+            );
+        }
+        let set_up = note?.and_then(|note| note.data?.remove(SET_UP_KEY)).map(Fingerprint);
+        Ok(ClusterState { nodes: nodes?, set_up, troubles })
+    }
+
+    async fn load_record(&self) -> Result<Option<String>, Finding> {
+        load_record(&self.client).await
+    }
+
+    async fn save_record(&self, json: &str) -> Result<(), Finding> {
+        let data = Some([(RECORD_KEY.into(), ByteString(json.into()))].into());
+        apply(&self.client, &Secret { metadata: named(NAME), data, ..Secret::default() }).await
+    }
+
+    async fn lease(&self) -> Result<Option<Lease>, Finding> {
+        let lease =
+            call("read the cluster's lock", system::<coordination::Lease>(&self.client).get_opt(NAME))
+                .await?;
+        Ok(lease.map(|coordination::Lease { metadata, spec }| {
+            let description = metadata.annotations.and_then(|mut notes| notes.remove(HOLDER_NOTE));
+            let holder = spec.and_then(|spec| {
+                let identity = spec.holder_identity.filter(|identity| !identity.is_empty())?;
+                Some(Holder {
+                    description: description.unwrap_or_else(|| identity.clone()),
+                    identity,
+                    renewed: spec.renew_time?.0,
+                    seconds: spec.lease_duration_seconds?,
+                })
+            });
+            Lease { holder, version: metadata.resource_version.unwrap_or_default() }
+        }))
+    }
+
+    async fn swap_lease(&self, seen: Option<&Lease>, holder: Option<&Holder>) -> Result<bool, Finding> {
+        let lease = coordination::Lease {
+            metadata: ObjectMeta {
+                resource_version: seen.map(|seen| seen.version.clone()),
+                annotations: holder
+                    .map(|holder| BTreeMap::from([(HOLDER_NOTE.into(), holder.description.clone())])),
+                ..named(NAME)
+            },
+            spec: holder.map(|holder| LeaseSpec {
+                holder_identity: Some(holder.identity.clone()),
+                renew_time: Some(MicroTime(holder.renewed)),
+                lease_duration_seconds: Some(holder.seconds),
+                ..LeaseSpec::default()
+            }),
+        };
+        let (leases, params) = (system::<coordination::Lease>(&self.client), PostParams::default());
+        let write = async {
+            let written = match seen {
+                Some(_) => leases.replace(NAME, &params, &lease).await,
+                None => leases.create(&params, &lease).await,
+            };
+            match written {
+                Err(kube::Error::Api(status)) if status.is_conflict() || status.is_already_exists() => {
+                    Ok(false)
+                }
+                written => written.map(|_| true),
+            }
+        };
+        call("write the cluster's lock", write).await
+    }
+}

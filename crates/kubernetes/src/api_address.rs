@@ -1,0 +1,100 @@
+//! The API's fixed address: a floating one that keepalived holds, or the user's own balancer.
+
+use std::time::Duration;
+
+use nodeyard_model::spec::API_PORT;
+use nodeyard_model::{ApiEndpoint, Code, Finding, Node, Stage};
+use nodeyard_seams::{Cluster, Result, Script};
+
+use crate::wait::Wait;
+use crate::{client, pki, pod_network, stages};
+
+/// keepalived needs a few seconds once an API server is ready, and a balancer's health check some more.
+const DEADLINE: Duration = Duration::from_secs(45);
+
+/// Adds the unit that runs keepalived on the nodes that have its settings.
+pub fn install(script: Script) -> Script {
+    let unit = include_str!("files/nodeyard-api-address.service");
+    script.file("/etc/systemd/system/nodeyard-api-address.service", 0o644, unit)
+}
+
+pub async fn serve(cluster: &Cluster, node: &Node) -> Result<(), Finding> {
+    let record = &cluster.record;
+    let ApiEndpoint::Floating { address, router_id } = record.api else { return Ok(()) };
+    let own = node.address.addr();
+    // A lone control plane names itself, since keepalived takes an empty list to mean multicast.
+    let mut peers: Vec<_> = record.control_planes().map(|peer| peer.address.addr()).collect();
+    if peers.len() > 1 {
+        peers.retain(|peer| *peer != own);
+    }
+    let peers: String = peers.iter().map(|peer| format!("    {peer}\n")).collect();
+    let authority = format!("{}/ca.crt", pki::FOLDER);
+    // With nopreempt the address stays where it is until that node fails, so a returning node drops no connection.
+    let settings = format!(
+        r#"# Written by nodeyard.
+global_defs {{
+  vrrp_version 3
+  script_user root
+  enable_script_security
+}}
+vrrp_script api_ready {{
+  script "/usr/bin/curl --silent --fail --noproxy {own} --output /dev/null --cacert {authority} https://{own}:{API_PORT}/readyz"
+  interval 1
+  timeout 3
+  fall 3
+  rise 1
+  init_fail
+}}
+vrrp_instance api {{
+  state BACKUP
+  nopreempt
+  interface $link
+  virtual_router_id {router_id}
+  advert_int 0.5
+  unicast_src_ip {own}
+  unicast_peer {{
+{peers}  }}
+  virtual_ipaddress {{
+    {address}/32
+  }}
+  track_script {{
+    api_ready
+  }}
+}}"#
+    );
+    let script = stages::begin(Stage::ApiAddress, "start keepalived")
+        .line(pod_network::find_link(node))
+        .line(format!("put 644 /etc/nodeyard/keepalived.conf <<END\n{settings}\nEND"))
+        .line("systemctl restart nodeyard-api-address");
+    stages::finish(script, record, Stage::ApiAddress).run(&*cluster.host(node)).await.map(drop)
+}
+
+/// Checks that the API's fixed address leads from `node` to a ready API server.
+pub async fn answers(cluster: &Cluster, node: &Node) -> Result<(), Finding> {
+    /// A connection to an address that no one holds yet would wait through longer and longer retries.
+    const ATTEMPT: Duration = Duration::from_millis(1500);
+    let client = client::api_from(cluster, node).await?;
+    let answer = tokio::time::timeout(ATTEMPT, client::healthy(&client, "/readyz")).await;
+    answer.unwrap_or_else(|_| Err("no answer".into())).map_err(|reason| {
+        let planes = || cluster.record.control_planes();
+        let fix = match &cluster.record.api {
+            ApiEndpoint::Floating { .. } => format!(
+                "See why no control plane holds it: nodeyard shell {} -- journalctl -u nodeyard-api-address",
+                planes().next().unwrap_or(node).name
+            ),
+            ApiEndpoint::LoadBalancer(_) => {
+                let targets: Vec<_> =
+                    planes().map(|plane| client::own_port(plane, API_PORT).to_string()).collect();
+                format!("Have the balancer forward TCP, without ending TLS, to {}.", targets.join(", "))
+            }
+        };
+        let summary =
+            format!("the API's address {} doesn't answer from {}", cluster.record.api.host_port(), node.name);
+        Finding::error(Code::ApiUnreachable, summary, fix).with_evidence([reason])
+    })
+}
+
+/// Waits until it does.
+pub async fn await_from(cluster: &Cluster, node: &Node) -> Result<()> {
+    Wait::new(cluster, "the API's address", DEADLINE).until(|| answers(cluster, node)).await
+}

@@ -1,0 +1,149 @@
+//! The kubeadm distribution.
+//!
+//! `kubeadm init` and `kubeadm join` make one control plane after another. nodeyard hands every node
+//! its keys up front and runs kubeadm's own phases on all of them at once. The files and objects that
+//! result are the ones that kubeadm expects, so its other commands work on the cluster.
+
+mod config;
+mod control_plane;
+mod etcd;
+mod install;
+mod node;
+mod set_up;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use nodeyard_artifacts::Artifacts;
+use nodeyard_model::{ClusterSpec, Code, Finding, Node, NodeState, Record, Secrets, Source, Version};
+use nodeyard_seams::{Cluster, ClusterApi, Distribution, Host, Progress, Result, Script};
+
+use crate::pki::{self, Authority};
+use crate::wait::Wait;
+use crate::{api, api_address, kubeconfig, ladder, pod_network, stages};
+
+/// Plain upstream Kubernetes, on containerd.
+pub struct Kubeadm {
+    artifacts: Artifacts,
+}
+
+impl Kubeadm {
+    /// Takes its software from `artifacts`.
+    pub fn new(artifacts: Artifacts) -> Self {
+        Self { artifacts }
+    }
+}
+
+/// Shell code that runs a phase of `kubeadm init` with the node's settings.
+fn phase(name: &str) -> String {
+    format!("kubeadm init phase {name} --config {} >/dev/null", config::FILE)
+}
+
+/// A client of any API server that is ready, as soon as one is.
+async fn await_client(cluster: &Cluster) -> Result<kube::Client> {
+    let any_ready = || async {
+        api::any_ready(cluster).await.map_err(|reason| {
+            let fix = "Check that most control planes run, and reach each other on port 2380.";
+            Finding::error(Code::ApiUnreachable, "no API server is ready", fix).with_evidence([reason])
+        })
+    };
+    Wait::new(cluster, "the API", ladder::START_DEADLINE)
+        .watching(cluster.record.control_planes())
+        .until(any_ready)
+        .await
+}
+
+#[async_trait]
+impl Distribution for Kubeadm {
+    async fn resolve(&self, spec: &ClusterSpec) -> Result<(Source, Version)> {
+        self.artifacts.resolve(spec).await
+    }
+
+    fn generate_secrets(&self) -> Result<Secrets> {
+        Ok(pki::generate()?)
+    }
+
+    async fn read_secrets(&self, host: &dyn Host) -> Result<Secrets> {
+        let mut secrets = Secrets::default();
+        for name in pki::NAMES {
+            let read = Script::new("read the cluster's keys").line(format!("cat {}/{name}", pki::FOLDER));
+            secrets.0.insert(name.into(), read.run(host).await?);
+        }
+        Ok(secrets)
+    }
+
+    fn kubeconfig(&self, record: &Record, secrets: &Secrets) -> Result<serde_json::Value> {
+        // Unlike system:masters, this group's rights come from a binding, which can be taken away.
+        let admin =
+            Authority::Kubernetes.client(secrets, "nodeyard-admin", "kubeadm:cluster-admins", pki::YEAR)?;
+        let authority = Authority::Kubernetes.certificate(secrets)?;
+        let name = format!("nodeyard-{}", record.name());
+        Ok(kubeconfig::single(&name, &record.api.url(), authority, kubeconfig::embedded(&admin)))
+    }
+
+    async fn fetch(&self, record: &Record, progress: &Progress) -> Result<BTreeMap<String, String>> {
+        install::fetch(&self.artifacts, record, progress).await
+    }
+
+    async fn install(&self, record: &Record, host: &dyn Host, progress: &Progress) -> Result<()> {
+        install::install(&self.artifacts, record, host, progress).await
+    }
+
+    async fn inspect(&self, host: &dyn Host) -> Result<NodeState, Finding> {
+        let script = Script::new("see how far it is set up").line(stages::print()).line(etcd::PRINT_HAS_DATA);
+        let printed = script.run(host).await?;
+        Ok(NodeState {
+            stages: stages::parse(&printed),
+            has_datastore: printed.lines().any(|line| line == etcd::HAS_DATA),
+        })
+    }
+
+    async fn connect(&self, cluster: &Cluster) -> Result<Arc<dyn ClusterApi>, String> {
+        Ok(api::objects(cluster, api::any_ready(cluster).await?))
+    }
+
+    async fn await_api(&self, cluster: &Cluster) -> Result<Arc<dyn ClusterApi>> {
+        Ok(api::objects(cluster, await_client(cluster).await?))
+    }
+
+    async fn configure(&self, cluster: &Cluster, node: &Node) -> Result<()> {
+        Ok(node::configure(cluster, node).await?)
+    }
+
+    async fn route_pods(&self, cluster: &Cluster, node: &Node) -> Result<()> {
+        Ok(pod_network::route(cluster, node).await?)
+    }
+
+    async fn serve_api_address(&self, cluster: &Cluster, node: &Node) -> Result<()> {
+        Ok(api_address::serve(cluster, node).await?)
+    }
+
+    async fn found_datastore(&self, cluster: &Cluster, node: &Node) -> Result<()> {
+        etcd::found(cluster, node).await
+    }
+
+    async fn start_datastore(&self, cluster: &Cluster, node: &Node) -> Result<()> {
+        etcd::start(cluster, node).await
+    }
+
+    async fn start_control_plane(&self, cluster: &Cluster, node: &Node) -> Result<()> {
+        control_plane::start(cluster, node).await
+    }
+
+    async fn set_up_cluster(&self, cluster: &Cluster) -> Result<()> {
+        set_up::cluster(cluster, &await_client(cluster).await?).await
+    }
+
+    async fn register(&self, cluster: &Cluster, node: &Node) -> Result<()> {
+        node::register(cluster, &await_client(cluster).await?, node).await
+    }
+
+    async fn join(&self, cluster: &Cluster, node: &Node) -> Result<()> {
+        node::join(cluster, node).await
+    }
+
+    async fn verify(&self, cluster: &Cluster) -> Result<()> {
+        ladder::climb(cluster).await
+    }
+}

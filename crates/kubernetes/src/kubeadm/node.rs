@@ -1,0 +1,114 @@
+//! What every node goes through: its keys and settings, its Node object, and its kubelet.
+
+use std::time::Duration;
+
+use nodeyard_model::spec::API_PORT;
+use nodeyard_model::{Code, Finding, Minor, Node, Stage};
+use nodeyard_seams::{Cluster, Result, Script};
+use serde_json::json;
+
+use super::{config, control_plane, phase};
+use crate::pki::{self, Authority};
+use crate::wait::Wait;
+use crate::{api_address, client, kubeconfig, nodes, stages};
+
+const KUBELET_PKI: &str = "/var/lib/kubelet/pki";
+
+/// Arguments that the kubelet's unit adds to kubeadm's.
+pub const KUBELET_DEFAULTS: &str = "/etc/default/kubelet";
+
+/// By default the first look at a DNS pod comes too early, and the second ten seconds later.
+const PROMPT_DNS: &str = r#"{"spec":{"template":{"spec":{"containers":[{"name":"coredns","readinessProbe":{"periodSeconds":1,"failureThreshold":10}}]}}}}"#;
+
+/// Turns kubeadm's refusal of its configuration into a finding about the user's settings.
+pub fn blame_settings(finding: Finding) -> Finding {
+    if finding.code != Code::CommandFailed {
+        return finding;
+    }
+    let fix =
+        "Correct it under kubernetes.kubeadm, kubernetes.kubelet or kubernetes.kubeProxy, then apply again.";
+    let lines = finding.evidence.into_iter().filter(|line| !line.starts_with("To see the stack trace"));
+    Finding::error(Code::SettingInvalid, "kubeadm refuses a setting", fix).with_evidence(lines)
+}
+
+pub async fn configure(cluster: &Cluster, node: &Node) -> Result<(), Finding> {
+    let (record, host) = (&cluster.record, cluster.host(node));
+    let mut script = stages::begin(Stage::Configured, "write the settings")
+        .file(config::FILE, 0o600, &config::file(record, node))
+        .file(&format!("{}/corednsdeployment.json", config::PATCHES), 0o600, PROMPT_DNS);
+    if record.nodes.first() == Some(node) {
+        // The phases only warn of a key that they don't know, and then ignore it.
+        script = script.line(format!(
+            r#"said=$(kubeadm config validate --allow-experimental-api --config {} 2>&1 >/dev/null) || {{ echo "$said" >&2; exit 1; }}
+if echo "$said" | grep -o 'unknown field.*' >&2; then exit 1; fi"#,
+            config::FILE
+        ));
+        script.run(&*host).await.map_err(blame_settings)?;
+        script = stages::begin(Stage::Configured, "write the keys");
+    }
+    script = kubelet_identity(script, cluster, node)?;
+    if node.is_control_plane() {
+        script = control_plane::keys(script, cluster)?;
+    }
+    stages::finish(script.line("systemctl start containerd"), record, Stage::Configured)
+        .run(&*host)
+        .await
+        .map(drop)
+}
+
+/// Gives the kubelet the files that it would have after joining with a token, so that it goes on to
+/// rotate its certificate by itself.
+fn kubelet_identity(script: Script, cluster: &Cluster, node: &Node) -> Result<Script, Finding> {
+    let (secrets, name) = (&cluster.secrets, node.name.as_str());
+    let authority = Authority::Kubernetes.certificate(secrets)?;
+    let identity =
+        Authority::Kubernetes.client(secrets, &format!("system:node:{name}"), "system:nodes", pki::YEAR)?;
+    // Left to itself, the kubelet would spend most of a second on an RSA certificate that no one can verify.
+    let serving = Authority::Kubernetes.server(secrets, name, &node.address.addr().to_string())?;
+    // As with kubeadm, a control plane's kubelet uses its own API server, which is never older than it.
+    let server = match node.is_control_plane() {
+        true => format!("https://{}", client::own_port(node, API_PORT)),
+        false => cluster.record.api.url(),
+    };
+    let (first, current) = ("kubelet-client-first.pem", format!("{KUBELET_PKI}/kubelet-client-current.pem"));
+    let user = json!({"client-certificate": current, "client-key": current});
+    Ok(script
+        .file(&format!("{}/ca.crt", pki::FOLDER), 0o644, authority)
+        .file(&format!("{KUBELET_PKI}/{first}"), 0o600, &format!("{}{}", identity.certificate, identity.key))
+        .line(format!("ln -sfn {KUBELET_PKI}/{first} {current}"))
+        .file(&format!("{KUBELET_PKI}/kubelet.crt"), 0o644, &serving.certificate)
+        .file(&format!("{KUBELET_PKI}/kubelet.key"), 0o600, &serving.key)
+        .file(
+            "/etc/kubernetes/kubelet.conf",
+            0o600,
+            &format!("{:#}\n", kubeconfig::single("default", &server, authority, user)),
+        )
+        .line("mkdir -p /etc/kubernetes/manifests"))
+}
+
+pub async fn register(cluster: &Cluster, client: &kube::Client, node: &Node) -> Result<()> {
+    /// A write fails when a kubelet or controller has changed the Node since it was read.
+    const DEADLINE: Duration = Duration::from_secs(30);
+    // Up to 1.33, `kubeadm upgrade` looks for the runtime's socket here.
+    let socket = [("kubeadm.alpha.kubernetes.io/cri-socket", config::CRI_SOCKET)];
+    let annotations = if cluster.record.software.kubernetes.minor <= Minor(33) { &socket[..] } else { &[] };
+    Wait::new(cluster, "the API", DEADLINE).until(|| nodes::register(client, node, annotations)).await
+}
+
+pub async fn join(cluster: &Cluster, node: &Node) -> Result<()> {
+    if !node.is_control_plane() {
+        // A kubelet that starts too soon backs off for longer than this wait takes.
+        api_address::await_from(cluster, node).await?;
+    }
+    // On a control plane this restarts the kubelet, and so ends the back-off from before the API was up.
+    let host = cluster.host(node);
+    let start = stages::begin(Stage::Joined, "start the kubelet").line(format!("rm -f {KUBELET_DEFAULTS}"));
+    start.line(phase("kubelet-start")).run(&*host).await?;
+    if node.is_control_plane() {
+        control_plane::await_controllers(cluster, node).await?;
+    }
+    stages::finish(Script::new("note that it has joined"), &cluster.record, Stage::Joined)
+        .run(&*host)
+        .await?;
+    Ok(())
+}

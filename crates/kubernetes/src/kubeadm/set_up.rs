@@ -1,0 +1,73 @@
+//! The cluster's own objects: kubeadm's stored settings, its permissions, kube-proxy and DNS.
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DeleteParams, ListParams};
+use nodeyard_model::{Finding, Milestone, Record};
+use nodeyard_seams::{Cluster, Result, Script};
+
+use super::{config, phase};
+use crate::client::call;
+use crate::{api, api_address};
+
+pub async fn cluster(cluster: &Cluster, client: &kube::Client) -> Result<()> {
+    let record = &cluster.record;
+    let node =
+        record.control_planes().next().ok_or_else(|| Finding::internal("the record has no control plane"))?;
+    if record.milestone < Milestone::Served {
+        remove_earlier_attempt(client).await?;
+    }
+    // kubeadm leaves a Corefile alone that isn't its own.
+    if let Some(corefile) = own_corefile(record) {
+        let data = Some([("Corefile".into(), corefile)].into());
+        api::apply(client, &ConfigMap { metadata: api::named("coredns"), data, ..ConfigMap::default() })
+            .await?;
+    }
+    api_address::await_from(cluster, node).await?;
+    cluster.progress.say("running kubeadm");
+    Script::exclusive("set-up", "install DNS and kube-proxy")
+        .line(phase("addon all"))
+        .line(phase("upload-config all"))
+        .line(phase("bootstrap-token --skip-token-print"))
+        .run(&*cluster.host(node))
+        .await?;
+    Ok(api::note_set_up(client, &record.settings()).await?)
+}
+
+/// Pods don't restart when only their settings change, and those may be what was wrong.
+async fn remove_earlier_attempt(client: &kube::Client) -> Result<(), Finding> {
+    let (params, addons) =
+        (DeleteParams::default(), ListParams::default().labels("k8s-app in (kube-dns,kube-proxy)"));
+    let (proxies, dns) = (api::system::<DaemonSet>(client), api::system::<Deployment>(client));
+    call("remove an earlier kube-proxy", proxies.delete_collection(&params, &addons)).await?;
+    call("remove an earlier DNS", dns.delete_collection(&params, &addons)).await.map(drop)
+}
+
+/// A Corefile for clusters on which kubeadm's would make CoreDNS exit: those with no resolver to
+/// forward to, and those whose CoreDNS is older than 1.10 and lacks the cache options in it.
+fn own_corefile(record: &Record) -> Option<String> {
+    let isolated = record.local.as_ref().is_some_and(|site| site.isolated);
+    let settings = config::cluster(record);
+    let minor = settings["dns"]["imageTag"]
+        .as_str()
+        .and_then(|tag| tag.strip_prefix("v1.")?.split('.').next()?.parse().ok());
+    let old = minor.is_some_and(|minor: u32| minor < 10);
+    let domain = &record.spec.network.dns_domain;
+    let outside = if isolated { "" } else { "    forward . /etc/resolv.conf\n    loop\n" };
+    (isolated || old).then(|| {
+        format!(
+            ".:53 {{
+    errors
+    health
+    ready
+    kubernetes {domain} in-addr.arpa ip6.arpa {{
+        pods insecure
+    }}
+    prometheus :9153
+{outside}    reload
+    loadbalance
+}}
+"
+        )
+    })
+}

@@ -1,0 +1,150 @@
+//! Node objects. nodeyard makes each before its kubelet reports, so that a node has its pod range,
+//! labels and taints before any pod can be scheduled to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{ListParams, PostParams};
+use kube::{Api, Client};
+use nodeyard_model::{Finding, Node, RegisteredNode, Taint};
+
+use crate::api::named;
+use crate::client::call;
+
+/// Annotations that list which labels and taints are nodeyard's, so that it removes no one else's.
+const OUR_LABELS: &str = "nodeyard/labels";
+const OUR_TAINTS: &str = "nodeyard/taints";
+
+fn ours(node: &core::Node, annotation: &str) -> BTreeSet<String> {
+    let listed = node.metadata.annotations.as_ref().and_then(|annotations| annotations.get(annotation));
+    listed.into_iter().flat_map(|list| list.split_whitespace()).map(String::from).collect()
+}
+
+/// Kubernetes tells taints apart by key and effect.
+fn identity(taint: &core::Taint) -> String {
+    format!("{}:{}", taint.key, taint.effect)
+}
+
+pub async fn list(client: &Client) -> Result<BTreeMap<String, RegisteredNode>, Finding> {
+    let nodes =
+        call("list the nodes", Api::<core::Node>::all(client.clone()).list(&ListParams::default())).await?;
+    Ok(nodes.into_iter().filter_map(|node| Some((node.metadata.name.clone()?, summarise(&node)))).collect())
+}
+
+/// A node's Ready condition.
+pub fn readiness(node: &core::Node) -> Option<&core::NodeCondition> {
+    node.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == "Ready")
+}
+
+fn summarise(node: &core::Node) -> RegisteredNode {
+    let (our_labels, our_taints) = (ours(node, OUR_LABELS), ours(node, OUR_TAINTS));
+    let (spec, status) = (node.spec.as_ref(), node.status.as_ref());
+    let mut labels = node.metadata.labels.clone().unwrap_or_default();
+    labels.retain(|key, _| our_labels.contains(key));
+    let mut taints: Vec<_> = (spec.and_then(|spec| spec.taints.as_ref()).into_iter().flatten())
+        .filter(|taint| our_taints.contains(&identity(taint)))
+        .filter_map(|taint| {
+            let value = taint.value.clone().unwrap_or_default();
+            Some(Taint { key: taint.key.clone(), value, effect: taint.effect.parse().ok()? })
+        })
+        .collect();
+    taints.sort();
+    let addresses = status.and_then(|status| status.addresses.as_ref());
+    let version = status.and_then(|status| status.node_info.as_ref()).map(|info| &info.kubelet_version);
+    RegisteredNode {
+        ready: readiness(node).is_some_and(|condition| condition.status == "True"),
+        version: version.and_then(|version| version.strip_prefix('v')).map(String::from),
+        address: addresses.into_iter().flatten().find_map(|address| address.address.parse().ok()),
+        pod_range: spec.and_then(|spec| spec.pod_cidr.as_ref()?.parse().ok()),
+        labels,
+        taints,
+    }
+}
+
+/// Makes the Node, or brings its labels and taints up to date. It fails if the Node changes meanwhile.
+pub async fn register(client: &Client, node: &Node, annotations: &[(&str, &str)]) -> Result<(), Finding> {
+    let (nodes, name, params) =
+        (Api::<core::Node>::all(client.clone()), node.name.as_str(), PostParams::default());
+    let write = async {
+        match nodes.get_opt(name).await? {
+            Some(existing) => nodes.replace(name, &params, &marked(existing, node)).await,
+            None => nodes.create(&params, &marked(blank(node, annotations), node)).await,
+        }
+    };
+    call(&format!("write the Node {name}"), write).await.map(drop)
+}
+
+fn blank(node: &Node, annotations: &[(&str, &str)]) -> core::Node {
+    let mut metadata = named(node.name.as_str());
+    // The kubelet adds the other standard labels later, but pods that need these may be placed sooner.
+    let labels = [("kubernetes.io/hostname", node.name.as_str()), ("kubernetes.io/os", "linux")];
+    let owned =
+        |pairs: &[(&str, &str)]| pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+    (metadata.labels, metadata.annotations) = (Some(owned(&labels)), Some(owned(annotations)));
+    let spec = core::NodeSpec { pod_cidr: Some(node.pod_range.to_string()), ..core::NodeSpec::default() };
+    core::Node { metadata, spec: Some(spec), status: None }
+}
+
+/// `object` with nodeyard's earlier labels and taints replaced by those of `node`.
+fn marked(mut object: core::Node, node: &Node) -> core::Node {
+    let (old_labels, old_taints) = (ours(&object, OUR_LABELS), ours(&object, OUR_TAINTS));
+    let labels = object.metadata.labels.get_or_insert_default();
+    labels.retain(|key, _| !old_labels.contains(key));
+    labels.extend(node.labels.clone());
+
+    let wanted = node.taints.iter().map(|taint| core::Taint {
+        key: taint.key.clone(),
+        value: Some(taint.value.clone()).filter(|value| !value.is_empty()),
+        effect: taint.effect.to_string(),
+        time_added: None,
+    });
+    let new_taints: Vec<_> = wanted.clone().map(|taint| identity(&taint)).collect();
+    let taints = object.spec.get_or_insert_default().taints.get_or_insert_default();
+    taints.retain(|taint| !old_taints.contains(&identity(taint)) && !new_taints.contains(&identity(taint)));
+    taints.extend(wanted);
+
+    let annotations = object.metadata.annotations.get_or_insert_default();
+    annotations.insert(OUR_LABELS.into(), node.labels.keys().cloned().collect::<Vec<_>>().join(" "));
+    annotations.insert(OUR_TAINTS.into(), new_taints.join(" "));
+    object
+}
+
+#[cfg(test)]
+mod tests {
+    use nodeyard_model::{ProviderKind, Role};
+
+    use super::*;
+
+    #[test]
+    fn our_marks_are_replaced_and_those_of_others_stay() {
+        let mut node = Node {
+            name: "a".parse().unwrap(),
+            pool: "p".parse().unwrap(),
+            role: Role::Worker,
+            provider: ProviderKind::Local,
+            address: "10.0.0.10/24".parse().unwrap(),
+            pod_range: "10.244.0.0/24".parse().unwrap(),
+            labels: [("old".into(), "1".into())].into(),
+            taints: vec!["old=1:NoSchedule".parse().unwrap()],
+        };
+        let mut object = marked(blank(&node, &[]), &node);
+        object.metadata.labels.get_or_insert_default().insert("theirs".into(), "x".into());
+        let theirs =
+            core::Taint { key: "theirs".into(), effect: "NoExecute".into(), ..core::Taint::default() };
+        object.spec.get_or_insert_default().taints.get_or_insert_default().push(theirs);
+
+        node.labels = [("new".into(), "2".into())].into();
+        node.taints = vec!["new:NoExecute".parse().unwrap()];
+        let object = marked(object, &node);
+
+        let seen = summarise(&object);
+        assert_eq!(
+            (seen.labels, seen.taints, seen.pod_range),
+            (node.labels, node.taints, Some(node.pod_range))
+        );
+        let labels: Vec<_> = object.metadata.labels.unwrap().into_keys().collect();
+        assert_eq!(labels, ["kubernetes.io/hostname", "kubernetes.io/os", "new", "theirs"]);
+        let taints: Vec<_> = object.spec.unwrap().taints.unwrap().iter().map(identity).collect();
+        assert_eq!(taints, ["theirs:NoExecute", "new:NoExecute"]);
+    }
+}

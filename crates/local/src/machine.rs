@@ -1,0 +1,135 @@
+//! One machine: its disk and its init.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use nodeyard_model::{Code, Finding, LocalSite, Name, Node, Record};
+use nodeyard_seams::cache::file_error;
+use nodeyard_seams::{Command, Input, Power};
+use tokio::time::{Instant, sleep};
+
+use crate::boot::Boot;
+use crate::daemon::{Daemon, Process};
+use crate::helper::Payload;
+use crate::image::Image;
+use crate::network::{self, Network};
+use crate::{cluster_disks, disk, host, system_error};
+
+/// A boot takes a second or two, but a minute under emulation.
+const BOOT_DEADLINE: Duration = Duration::from_secs(180);
+
+pub struct Machine {
+    pub name: Name,
+    pub disk: PathBuf,
+    pub daemon: Daemon,
+}
+
+impl Machine {
+    pub fn of(record: &Record, node: &Node) -> Result<Self, Finding> {
+        let disk = cluster_disks(record)?.join(node.name.as_str());
+        Ok(Self { name: node.name.clone(), disk, daemon: Daemon::new(record.id, node.name.as_str()) })
+    }
+
+    pub fn power(&self) -> Result<Power, Finding> {
+        if self.daemon.running()?.is_some() {
+            return Ok(Power::Running);
+        }
+        let exists = self.disk.try_exists().map_err(|error| file_error("look at", &self.disk, &error))?;
+        Ok(if exists { Power::Stopped } else { Power::Absent })
+    }
+
+    /// Makes the disk under another name and then renames it, so that a disk that exists is whole.
+    pub async fn create(&self, image: Image, site: &LocalSite) -> Result<(), Finding> {
+        let draft = self.disk.with_added_extension("new");
+        let create = async {
+            if self.disk.try_exists()? {
+                return Ok(());
+            }
+            disk::remove(&draft).await?;
+            // The disks hold keys, and programs that run as root.
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
+            let resolver = (!site.isolated).then(|| site.address(network::RESOLVER));
+            self.format(&draft, resolver)?;
+            disk::clone_images(&image.container_images, &draft).await?;
+            std::fs::rename(&draft, &self.disk)
+        };
+        create.await.map_err(|error| file_error("create", &self.disk, &error))
+    }
+
+    /// Makes an empty disk at `folder` with this machine's identity.
+    pub fn format(&self, folder: &Path, resolver: Option<Ipv4Addr>) -> io::Result<()> {
+        // With an id from the start, systemd skips the slow work of a first boot.
+        let machine_id = std::fs::read_to_string("/proc/sys/kernel/random/uuid")?.replace('-', "");
+        let name = &self.name;
+        disk::create(
+            folder,
+            &[
+                ("machine-id", machine_id),
+                ("hostname", format!("{name}\n")),
+                ("hosts", format!("127.0.0.1 localhost\n127.0.1.1 {name}\n::1 localhost\n")),
+                (
+                    "resolv.conf",
+                    resolver.map(|address| format!("nameserver {address}\n")).unwrap_or_default(),
+                ),
+            ],
+        )
+    }
+
+    /// Boots the machine unless it runs, and waits until its services have started.
+    pub async fn boot(
+        &self,
+        layers: &[PathBuf],
+        network: Option<(&Network, Ipv4Net)>,
+    ) -> Result<(), Finding> {
+        if self.daemon.running()?.is_some() {
+            return Ok(());
+        }
+        let boot = disk::link_layers(&self.disk, layers)
+            .and_then(|()| {
+                Boot::new(self.name.to_string(), self.disk.clone(), layers.len(), network.is_some())
+            })
+            .map_err(|error| system_error(format!("prepare the boot of {}", self.name), &error))?;
+        let init = self.daemon.launch(Payload::Machine(boot)).await?;
+        if let Some((network, address)) = network {
+            network
+                .plug_in(&init, address)
+                .await
+                .map_err(|error| error.with_evidence(self.daemon.last_words()))?;
+        }
+        self.await_services(&init).await.map_err(|reason| {
+            let fix = "The state folder must be on ext4, xfs, btrfs or tmpfs, and nodeyard must run as root with \
+                       every capability. Mend what the evidence names, then apply again.";
+            Finding::error(Code::MachineFailed, format!("{} did not boot: {reason}", self.name), fix)
+                .with_evidence(self.daemon.last_words())
+        })?;
+        self.daemon.mark_ready(&init)
+    }
+
+    async fn await_services(&self, init: &Process) -> Result<(), String> {
+        let deadline = Instant::now() + BOOT_DEADLINE;
+        let socket = format!("/proc/{}/root/run/systemd/private", init.pid);
+        // Until the init has become systemd, that path leads to the host's own.
+        let is_systemd =
+            || std::fs::read(format!("/proc/{}/comm", init.pid)).is_ok_and(|comm| comm == b"systemd\n");
+        while !(is_systemd() && Path::new(&socket).exists()) {
+            if !init.is_alive().map_err(|error| error.to_string())? {
+                return Err("its init exited".into());
+            }
+            if Instant::now() > deadline {
+                return Err(format!("systemd did not answer within {} s", BOOT_DEADLINE.as_secs()));
+            }
+            sleep(Duration::from_millis(15)).await;
+        }
+        let argv = ["systemctl", "start", "multi-user.target"].map(String::from).into();
+        let command = Command { argv, input: Input::Text(String::new()), deadline: BOOT_DEADLINE };
+        match host::run(init, command).await {
+            Ok(output) if output.succeeded() => Ok(()),
+            Ok(output) => Err(output.last_words().join("; ")),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The commands and their flags. The help, the completions and the reference page all come from here.
+
+use std::path::PathBuf;
+
+use clap::builder::FalseyValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use nodeyard_model::Name;
+
+/// Kubernetes on your own hardware: the cluster comes up, or nodeyard says why not.
+#[derive(Parser)]
+#[command(name = "nodeyard", version, max_term_width = 100, after_help = AFTER_HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+pub const AFTER_HELP: &str = "\
+State is kept in NODEYARD_HOME (by default ~/.local/state/nodeyard), and downloads and images in
+NODEYARD_CACHE (by default ~/.cache/nodeyard). The defaults follow XDG_STATE_HOME and XDG_CACHE_HOME.
+
+Results go to standard output, and progress to standard error. The exit status is 0 for success,
+1 for a failure or an error finding, and 2 for bad usage or a bad file.";
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Print the result, or the findings of a failure, as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Give new local machines no route or resolver outside their own network
+    #[arg(long, global = true, env = "NODEYARD_ISOLATED", hide_env_values = true, value_parser = FalseyValueParser::new())]
+    pub isolated: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a short, commented cluster file
+    Init {
+        /// Where the machines come from
+        #[arg(value_enum, default_value_t = Provider::Local, ignore_case = true)]
+        provider: Provider,
+        /// The cluster's name
+        #[arg(long, default_value = "demo")]
+        name: Name,
+        /// The file to write, which must not exist; - is standard output
+        #[arg(short, long, default_value = "cluster.yaml")]
+        file: PathBuf,
+    },
+    /// Check the cluster file alone, with no network; --json prints it with defaults filled in
+    Validate(File),
+    /// Print the steps that apply would run, and change nothing
+    Plan(File),
+    /// Make the cluster match the file, and return once it serves
+    Apply {
+        #[command(flatten)]
+        file: File,
+        /// Don't ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Show the state of each node
+    Status {
+        /// The cluster; left out, all of them
+        name: Option<Name>,
+    },
+    /// Print an administrator's kubeconfig, valid for a year
+    Kubeconfig {
+        /// The cluster
+        name: Name,
+        /// Add it to your own kubeconfig ($KUBECONFIG or ~/.kube/config) and switch to it
+        #[arg(long)]
+        merge: bool,
+    },
+    /// Open a root shell on a node, or run a command there and exit with its status
+    Shell {
+        /// The node, or CLUSTER/NODE where several clusters have one of that name
+        node: String,
+        /// The command and its arguments
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// Remove all that nodeyard made for a cluster, with its data
+    Destroy {
+        /// The cluster
+        name: Name,
+        /// Don't ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Take a running cluster into this state folder, from the record that the cluster keeps
+    Recover {
+        /// An administrator's kubeconfig of the cluster
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: PathBuf,
+    },
+    /// Print the JSON Schema of the cluster file, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct File {
+    /// The cluster file; - is standard input
+    #[arg(short, long, default_value = "cluster.yaml")]
+    pub file: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Provider {
+    /// Machines in Linux namespaces on this computer
+    Local,
+}

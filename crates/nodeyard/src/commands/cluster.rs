@@ -1,0 +1,97 @@
+//! The commands that act on a cluster by its name.
+
+use std::path::Path;
+
+use nodeyard_engine::Engine;
+use nodeyard_model::name::list;
+use nodeyard_model::{Code, Finding, Name, Report};
+use serde_json::json;
+
+use crate::output::{Outcome, Output, tell};
+use crate::{merge, prompt, render};
+
+pub async fn status(engine: &Engine, name: Option<Name>, output: Output) -> Outcome {
+    let names = match name {
+        Some(name) => vec![name],
+        None => engine.records()?.iter().map(|record| record.name().clone()).collect(),
+    };
+    let (mut clusters, mut report) = (Vec::new(), Report::default());
+    for name in &names {
+        let cluster = engine.status(name).await?;
+        report.merge(cluster.findings.clone().into());
+        clusters.push(cluster);
+    }
+    let text = match &clusters[..] {
+        [] => "There are no clusters. Start with: nodeyard init\n".into(),
+        clusters => clusters.iter().map(render::status).collect::<Vec<_>>().join("\n"),
+    };
+    let json = json!({"clusters": clusters, "findings": report.findings, "unchecked": report.unchecked});
+    output.result(&json, format_args!("{text}{report}"))?;
+    Ok(report.has_errors().into())
+}
+
+pub fn kubeconfig(engine: &Engine, name: &Name, merging: bool, output: Output) -> Outcome {
+    let kubeconfig = engine.kubeconfig(name)?;
+    if !merging {
+        return output.result(&kubeconfig, merge::to_yaml(&kubeconfig)?);
+    }
+    let (path, context) =
+        (merge::users_kubeconfig()?, kubeconfig["current-context"].as_str().unwrap_or_default());
+    merge::add(&path, &kubeconfig)?;
+    let text = format!("{} now has the context {context}, and uses it.\n", path.display());
+    output.result(&json!({"file": path.to_string_lossy(), "context": context}), text)
+}
+
+pub async fn shell(engine: &Engine, target: &str, command: &[String]) -> Outcome {
+    let parse = |name: &str| {
+        name.parse::<Name>().map_err(|error| {
+            Finding::error(
+                Code::BadUsage,
+                format!("{target:?} names no node"),
+                "See the names: nodeyard status",
+            )
+            .caused_by(&error)
+        })
+    };
+    let host = match target.split_once('/') {
+        Some((cluster, node)) => engine.host(Some(&parse(cluster)?), &parse(node)?)?,
+        None => engine.host(None, &parse(target)?)?,
+    };
+    Ok(host.attach(command).await?)
+}
+
+pub async fn destroy(engine: &Engine, name: &Name, yes: bool, output: Output) -> Outcome {
+    let record = engine.record(name)?;
+    let nodes: Vec<_> = record.nodes.iter().map(|node| &node.name).collect();
+    if !yes {
+        tell(format_args!("This removes {name}, with all the data on its machines: {}.\n", list(&nodes)));
+        prompt::confirm("Destroy it?").await?;
+    }
+    let kubeconfig = engine.kubeconfig(name);
+    engine.destroy(name, record.id).await?;
+
+    let mut text = format!("Destroyed {name}.\n");
+    if let (Ok(path), Ok(kubeconfig)) = (merge::users_kubeconfig(), kubeconfig) {
+        match merge::remove(&path, &kubeconfig) {
+            Ok(true) => text += &format!("Removed its context from {}.\n", path.display()),
+            Ok(false) => {}
+            Err(finding) => tell(format_args!("note: {}\n", finding.summary)),
+        }
+    }
+    output.result(&json!({"cluster": name, "nodes": nodes}), text)
+}
+
+pub async fn recover(engine: &Engine, kubeconfig: &Path, output: Output) -> Outcome {
+    let copy = nodeyard_kubernetes::load_record_with(kubeconfig).await?.ok_or_else(|| {
+        let summary = format!("the cluster of {} has no record of nodeyard's", kubeconfig.display());
+        Finding::error(
+            Code::ClusterUnknown,
+            summary,
+            "Check that the file's current context is the right one.",
+        )
+    })?;
+    let record = engine.recover(&copy).await?;
+    let name = record.name();
+    let text = format!("Recovered {name}. Next:\n  nodeyard status {name}\n");
+    output.result(&json!({"cluster": name, "spec": record.spec}), text)
+}

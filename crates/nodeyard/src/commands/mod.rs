@@ -1,0 +1,32 @@
+//! Each command, as a thin front on the engine.
+
+mod apply;
+mod cluster;
+mod file;
+
+use clap::CommandFactory;
+
+use crate::cli::{Cli, Command, Provider};
+use crate::context;
+use crate::output::{Outcome, Output, print};
+
+pub async fn run(Cli { command, global }: Cli, output: Output) -> Outcome {
+    let engine = || context::engine(global.isolated);
+    match command {
+        Command::Init { provider: Provider::Local, name, file } => file::init(&name, &file, output),
+        Command::Validate(file) => file::validate(&file.file, output),
+        Command::Plan(file) => apply::plan(&file::read(&file.file)?, &engine()?, output).await,
+        Command::Apply { file, yes } => apply::apply(&file::read(&file.file)?, &engine()?, yes, output).await,
+        Command::Status { name } => cluster::status(&engine()?, name, output).await,
+        Command::Kubeconfig { name, merge } => cluster::kubeconfig(&engine()?, &name, merge, output),
+        Command::Shell { node, command } => cluster::shell(&engine()?, &node, &command).await,
+        Command::Destroy { name, yes } => cluster::destroy(&engine()?, &name, yes, output).await,
+        Command::Recover { kubeconfig } => cluster::recover(&engine()?, &kubeconfig, output).await,
+        Command::Schema => print(format_args!("{:#}\n", nodeyard_cluster_file::schema())),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nodeyard", &mut script);
+            print(String::from_utf8_lossy(&script))
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Puts the engine together from the environment.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nodeyard_artifacts::Artifacts;
+use nodeyard_engine::{Engine, Operator};
+use nodeyard_kubernetes::Kubeadm;
+use nodeyard_local::Local;
+use nodeyard_model::{Code, Finding, Fingerprint};
+use nodeyard_seams::cache::file_error;
+
+/// A variable of the environment, unless it is empty.
+pub fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn folder(own: &str, xdg: &str, in_home: &str) -> Result<PathBuf, Finding> {
+    let base =
+        || variable(xdg).filter(|base| base.is_absolute()).or_else(|| Some(variable("HOME")?.join(in_home)));
+    let folder = variable(own).or_else(|| Some(base()?.join("nodeyard")));
+    let folder = folder
+        .ok_or_else(|| Finding::error(Code::BadUsage, "HOME is not set", format!("Set HOME or {own}.")))?;
+    std::path::absolute(&folder).map_err(|error| file_error("find", &folder, &error))
+}
+
+pub fn engine(isolated: bool) -> Result<Engine, Finding> {
+    let home = folder("NODEYARD_HOME", "XDG_STATE_HOME", ".local/state")?;
+    let cache = folder("NODEYARD_CACHE", "XDG_CACHE_HOME", ".cache")?;
+    let provider = Arc::new(Local::new(&home, &cache, isolated));
+    Ok(Engine::new(&home, operator(&home), provider, Arc::new(Kubeadm::new(Artifacts::new(cache)))))
+}
+
+fn operator(home: &Path) -> Operator {
+    let computer = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+    // Host names such as "localhost" are shared by many computers.
+    let machine_id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
+    let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| format!("uid {}", nix::unistd::getuid()));
+    let since = jiff::Timestamp::now();
+    Operator {
+        identity: format!("{computer}-{}", Fingerprint::of(&(machine_id, home.to_string_lossy()))),
+        description: format!("{user} on {computer} (pid {}, since {since:.0})", std::process::id()),
+    }
+}

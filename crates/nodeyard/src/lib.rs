@@ -1,1 +1,0 @@
-//! Kubernetes on your own hardware.

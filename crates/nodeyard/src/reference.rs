@@ -1,0 +1,77 @@
+//! Generates the reference pages for the commands and the findings, and checks that the docs have them.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use clap::CommandFactory;
+use nodeyard_model::Code;
+
+use crate::cli::{AFTER_HELP, Cli};
+
+const NOTICE: &str =
+    "<!-- Generated from the code: NODEYARD_REGENERATE=1 cargo test -p nodeyard --bin nodeyard -->";
+
+fn arguments<'a>(arguments: impl Iterator<Item = &'a clap::Arg>) -> String {
+    let row = |argument: &clap::Arg| {
+        let defaults = argument.get_default_values().iter().filter(|_| argument.get_action().takes_values());
+        let default: String = defaults.map(|value| format!(" (default `{}`)", value.display())).collect();
+        let variable =
+            argument.get_env().map(|name| format!(" (also `{}=1`)", name.display())).unwrap_or_default();
+        format!("| `{argument}` | {}{default}{variable} |\n", argument.get_help().unwrap())
+    };
+    let rows: String = arguments.filter(|argument| argument.get_id() != "help").map(row).collect();
+    if rows.is_empty() { rows } else { format!("\n| Argument | Meaning |\n|---|---|\n{rows}") }
+}
+
+fn commands() -> String {
+    let mut cli = Cli::command();
+    cli.build();
+    let mut page = format!("{NOTICE}\n# Commands\n\n{AFTER_HELP}\n\nEvery command takes these:\n");
+    page += &arguments(cli.get_arguments().filter(|argument| argument.is_global_set()));
+    for command in cli.get_subcommands_mut().filter(|command| command.get_name() != "help") {
+        let usage = command.render_usage().to_string().replace("Usage: ", "");
+        write!(
+            page,
+            "\n## {}\n\n{}.\n\n```\n{usage}\n```\n",
+            command.get_name(),
+            command.get_about().unwrap()
+        )
+        .unwrap();
+        page += &arguments(command.get_arguments().filter(|argument| !argument.is_global_set()));
+    }
+    page
+}
+
+fn findings() -> String {
+    let rows: String =
+        Code::ALL.iter().map(|(code, meaning)| format!("| `{code}` | {meaning} |\n")).collect();
+    format!(
+        r#"{NOTICE}
+# Findings
+
+Every failure is one or more findings. With `--json`, a failed command prints them on standard output:
+
+```json
+{{"findings": [{{"code": "…", "severity": "error", "summary": "…", "evidence": ["…"], "fix": "…"}}],
+ "unchecked": [{{"check": "…", "reason": "…"}}]}}
+```
+
+The severity is `error` or `warning`. Errors come first, in the order of this table, which puts a cause
+above what it can cause. A check that could not run is listed as unchecked, and never counts as passed.
+
+| Code | Meaning |
+|---|---|
+{rows}"#
+    )
+}
+
+#[test]
+fn the_reference_pages_are_current() {
+    for (name, page) in [("commands.md", commands()), ("findings.md", findings())] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference").join(name);
+        if std::env::var_os("NODEYARD_REGENERATE").is_some() {
+            std::fs::write(&path, &page).unwrap();
+        }
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), page, "{NOTICE}");
+    }
+}

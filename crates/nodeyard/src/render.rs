@@ -1,0 +1,92 @@
+//! Plans and states as text for people.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use nodeyard_engine::ClusterStatus;
+use nodeyard_model::name::list;
+use nodeyard_model::{Action, ApiEndpoint, Plan, Record};
+
+/// Lines of columns, each as wide as its widest cell.
+fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// `1 node` or `3 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The versions of a cluster's software, as one sentence.
+pub fn software(record: &Record) -> String {
+    let software = &record.software;
+    let parts: Vec<_> =
+        software.components.iter().map(|(name, version)| format!("{name} {version}")).collect();
+    let parts = if parts.is_empty() { String::new() } else { format!(", with {}", parts.join(", ")) };
+    format!("Kubernetes {} from {}{parts}", software.kubernetes, software.source)
+}
+
+pub fn plan(plan: &Plan) -> String {
+    let record = &plan.record;
+    let holder = match record.api {
+        ApiEndpoint::Floating { .. } => "a floating address",
+        ApiEndpoint::LoadBalancer(_) => "your balancer",
+    };
+    let mut text =
+        format!("Cluster {}: {}\nAPI: {} ({holder})\n\n", record.name(), software(record), record.api.url());
+    let nodes = record.nodes.iter().map(|node| {
+        [&node.name as &dyn ToString, &node.role, &node.provider, &node.address, &node.pod_range]
+            .map(ToString::to_string)
+    });
+    text +=
+        &table([["NODE", "ROLE", "PROVIDER", "ADDRESS", "PODS"].map(String::from)].into_iter().chain(nodes));
+    let _ = write!(text, "\n{}\n", steps(plan));
+    for note in &plan.notes {
+        let _ = writeln!(text, "note: {note}");
+    }
+    plan.findings.iter().fold(text, |text, finding| text + &finding.to_string())
+}
+
+/// The steps, with those of one kind on one line.
+pub fn steps(plan: &Plan) -> String {
+    if plan.steps.is_empty() {
+        return "Nothing to do.\n".into();
+    }
+    let mut by_action: BTreeMap<Action, Vec<_>> = BTreeMap::new();
+    for step in &plan.steps {
+        by_action.entry(step.action).or_default().extend(&step.node);
+    }
+    let rows = by_action.into_iter().map(|(action, nodes)| {
+        let everywhere = nodes.len() > 1 && nodes.len() == plan.record.nodes.len();
+        [action.to_string(), if everywhere { "every node".into() } else { list(nodes) }]
+    });
+    let waiting: String = plan.waiting.iter().map(|waiting| format!("  {waiting}\n")).collect();
+    format!("{}:\n{}{waiting}", count(plan.steps.len(), "step"), table(rows))
+}
+
+pub fn status(cluster: &ClusterStatus) -> String {
+    let ClusterStatus { name, state, version, source, api, .. } = cluster;
+    let nodes = cluster.nodes.iter().map(|node| {
+        let version = node.version.as_deref().unwrap_or("-");
+        [&node.name as &dyn ToString, &node.role, &node.address, &node.machine, &node.state, &version]
+            .map(ToString::to_string)
+    });
+    let header = ["NODE", "ROLE", "ADDRESS", "MACHINE", "STATE", "VERSION"].map(String::from);
+    let troubles: String = cluster.troubles.iter().map(|trouble| format!("  {trouble}\n")).collect();
+    let next = if *state == "ready" {
+        ""
+    } else {
+        "To start what is stopped, or learn what is wrong: nodeyard apply\n"
+    };
+    let nodes = table([header].into_iter().chain(nodes));
+    format!(
+        "Cluster {name} is {state}: Kubernetes {version} from {source}, at {api}\n{nodes}{troubles}{next}"
+    )
+}

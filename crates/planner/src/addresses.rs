@@ -1,0 +1,53 @@
+//! Picks a local cluster's subnet and its API address.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use nodeyard_model::spec::LOCAL_PREFIX;
+use nodeyard_model::{
+    ApiEndpoint, ClusterId, ClusterSpec, Code, Finding, Fingerprint, LocalSite, Site, overlaps,
+};
+
+/// Where subnets are looked for, in order. The later ranges serve hosts whose VPN claims all of 10/8.
+const PRIVATE_RANGES: [Ipv4Net; 3] = [
+    Ipv4Net::new_assert(Ipv4Addr::new(10, 192, 0, 0), 11),
+    Ipv4Net::new_assert(Ipv4Addr::new(172, 28, 0, 0), 14),
+    Ipv4Net::new_assert(Ipv4Addr::new(192, 168, 192, 0), 18),
+];
+
+/// The last byte of a local cluster's floating address.
+const FLOATING: u8 = 5;
+
+pub fn local_site(spec: &ClusterSpec, site: &Site) -> Result<LocalSite, Finding> {
+    let subnet = spec.local.subnet.or_else(|| free_subnet(spec, site)).ok_or_else(|| {
+        let summary = "this computer has routes for every private range that nodeyard picks from";
+        Finding::error(Code::NetworkOverlap, summary, "Name a free /24 as local.subnet in the cluster file.")
+    })?;
+    Ok(LocalSite { subnet, isolated: site.isolated, disks: site.disks.clone() })
+}
+
+/// The search starts at a place that the name and the state folder fix. So `plan` and `apply` agree,
+/// while clusters that are planned at the same moment, and can't see each other, rarely do.
+fn free_subnet(spec: &ClusterSpec, site: &Site) -> Option<Ipv4Net> {
+    let start = Fingerprint::of(&(&spec.name, site.disks.to_string_lossy())).number();
+    let taken = || {
+        site.taken_ranges.iter().map(|(range, _)| *range).chain([spec.network.pods, spec.network.services])
+    };
+    PRIVATE_RANGES.into_iter().find_map(|range| {
+        let mut subnets: Vec<_> = range.subnets(LOCAL_PREFIX).ok()?.collect();
+        let offset = usize::try_from(start % subnets.len() as u64).ok()?;
+        subnets.rotate_left(offset);
+        subnets.into_iter().find(|subnet| !taken().any(|range| overlaps(range, *subnet)))
+    })
+}
+
+pub fn api_endpoint(spec: &ClusterSpec, id: ClusterId, site: &LocalSite) -> ApiEndpoint {
+    match &spec.api.load_balancer {
+        Some(balancer) => ApiEndpoint::LoadBalancer(balancer.clone()),
+        None => ApiEndpoint::Floating {
+            address: spec.api.address.unwrap_or(site.address(FLOATING)),
+            // VRRP ids run from 1 to 255.
+            router_id: (id.0 % 255) as u8 + 1,
+        },
+    }
+}
