@@ -18,7 +18,12 @@ const ADDITIVE: [&str; 3] = ["extraArgs", "extraEnvs", "extraVolumes"];
 
 /// The whole file for a node. Each document is JSON, which is YAML in which no text can pass for syntax.
 pub fn file(record: &Record, node: &Node) -> String {
-    [init(node), cluster(record), kubelet(record), kube_proxy(record)]
+    let mut cluster = cluster(record);
+    if !node.is_control_plane() {
+        // Where kubeadm finds the CA without its key, it demands every certificate of a control plane.
+        cluster["certificatesDir"] = "/nonexistent".into();
+    }
+    [init(node), cluster, kubelet(record), kube_proxy(record)]
         .map(|document| format!("{document:#}\n"))
         .join("---\n")
 }
@@ -75,7 +80,11 @@ fn shares_kernel(record: &Record) -> bool {
 }
 
 fn kubelet(record: &Record) -> Value {
-    let mut document = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"});
+    let mut document = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {"x509": {"clientCAFile": format!("{}/ca.crt", pki::FOLDER)}},
+    });
     if shares_kernel(record) {
         // The swap, the cgroup version and the disk are the host's, and a workstation's disk is often nearly full.
         let settings = json!({
