@@ -4,9 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client};
 use nodeyard_model::{Finding, Node, RegisteredNode, Taint};
+use nodeyard_seams::{Host, Script};
 
 use crate::api::named;
 use crate::client::call;
@@ -61,20 +63,38 @@ fn summarise(node: &core::Node) -> RegisteredNode {
     }
 }
 
+/// What a new Node says of itself until its kubelet reports.
+///
+/// A kubelet admits pods against the Node as it finds it. With no room there, it would stop even etcd.
+pub async fn first_status(host: &dyn Host) -> Result<core::NodeStatus, Finding> {
+    let script = Script::new("count the CPUs and memory")
+        .line(r#"echo "cpu $(nproc)"; echo "pods 110""#)
+        .line(r#"read -r _ memory _ </proc/meminfo; echo "memory ${memory}Ki""#);
+    let printed = script.run(host).await?;
+    let amounts = printed.lines().filter_map(|line| line.split_once(' '));
+    let room: BTreeMap<_, _> = amounts.map(|(name, amount)| (name.into(), Quantity(amount.into()))).collect();
+    Ok(core::NodeStatus {
+        capacity: Some(room.clone()),
+        allocatable: Some(room),
+        ..core::NodeStatus::default()
+    })
+}
+
 /// Makes the Node, or brings its labels and taints up to date. It fails if the Node changes meanwhile.
-pub async fn register(client: &Client, node: &Node, annotations: &[(&str, &str)]) -> Result<(), Finding> {
+pub async fn register(client: &Client, node: &Node, blank: &core::Node) -> Result<(), Finding> {
     let (nodes, name, params) =
         (Api::<core::Node>::all(client.clone()), node.name.as_str(), PostParams::default());
     let write = async {
         match nodes.get_opt(name).await? {
             Some(existing) => nodes.replace(name, &params, &marked(existing, node)).await,
-            None => nodes.create(&params, &marked(blank(node, annotations), node)).await,
+            None => nodes.create(&params, &marked(blank.clone(), node)).await,
         }
     };
     call(&format!("write the Node {name}"), write).await.map(drop)
 }
 
-fn blank(node: &Node, annotations: &[(&str, &str)]) -> core::Node {
+/// A Node as it is first made, before its labels and taints.
+pub fn blank(node: &Node, annotations: &[(&str, &str)], status: core::NodeStatus) -> core::Node {
     let mut metadata = named(node.name.as_str());
     // The kubelet adds the other standard labels later, but pods that need these may be placed sooner.
     let labels = [("kubernetes.io/hostname", node.name.as_str()), ("kubernetes.io/os", "linux")];
@@ -82,7 +102,7 @@ fn blank(node: &Node, annotations: &[(&str, &str)]) -> core::Node {
         |pairs: &[(&str, &str)]| pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
     (metadata.labels, metadata.annotations) = (Some(owned(&labels)), Some(owned(annotations)));
     let spec = core::NodeSpec { pod_cidr: Some(node.pod_range.to_string()), ..core::NodeSpec::default() };
-    core::Node { metadata, spec: Some(spec), status: None }
+    core::Node { metadata, spec: Some(spec), status: Some(status) }
 }
 
 /// `object` with nodeyard's earlier labels and taints replaced by those of `node`.
@@ -127,7 +147,7 @@ mod tests {
             labels: [("old".into(), "1".into())].into(),
             taints: vec!["old=1:NoSchedule".parse().unwrap()],
         };
-        let mut object = marked(blank(&node, &[]), &node);
+        let mut object = marked(blank(&node, &[], core::NodeStatus::default()), &node);
         object.metadata.labels.get_or_insert_default().insert("theirs".into(), "x".into());
         let theirs =
             core::Taint { key: "theirs".into(), effect: "NoExecute".into(), ..core::Taint::default() };

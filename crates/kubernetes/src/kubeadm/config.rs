@@ -63,6 +63,10 @@ pub fn cluster(record: &Record) -> Value {
             "certSANs": ([&["localhost".into(), "127.0.0.1".into()], &spec.api.extra_names[..]].concat()),
             "extraArgs": [{"name": "encryption-provider-config", "value": encryption}],
         },
+        // At its default of 20 requests a second, it spends five seconds making its own accounts.
+        "controllerManager": {
+            "extraArgs": [{"name": "kube-api-qps", "value": "100"}, {"name": "kube-api-burst", "value": "150"}],
+        },
         // A member that has lost its data then fails, where by default it would found an empty cluster.
         "etcd": {"local": {"extraArgs": [{"name": "initial-cluster-state", "value": "existing"}]}},
     });

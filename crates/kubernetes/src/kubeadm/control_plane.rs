@@ -48,8 +48,8 @@ pub async fn start(cluster: &Cluster, node: &Node) -> Result<()> {
     Ok(())
 }
 
-/// Waits until both controllers listen. The cluster would serve without those of this node, so no later
-/// rung of the ladder would notice them.
+/// Waits until both controllers listen. The cluster would serve without those of this node, so no
+/// rung of the ladder would miss them.
 pub async fn await_controllers(cluster: &Cluster, node: &Node) -> Result<()> {
     let host = cluster.host(node);
     for (container, key, default_port) in CONTROLLERS {

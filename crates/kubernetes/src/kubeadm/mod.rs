@@ -144,6 +144,10 @@ impl Distribution for Kubeadm {
     }
 
     async fn verify(&self, cluster: &Cluster) -> Result<()> {
-        ladder::climb(cluster).await
+        ladder::climb(cluster).await?;
+        for node in cluster.record.control_planes() {
+            control_plane::await_controllers(cluster, node).await?;
+        }
+        Ok(())
     }
 }

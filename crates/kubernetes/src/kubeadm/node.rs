@@ -92,7 +92,8 @@ pub async fn register(cluster: &Cluster, client: &kube::Client, node: &Node) -> 
     // Up to 1.33, `kubeadm upgrade` looks for the runtime's socket here.
     let socket = [("kubeadm.alpha.kubernetes.io/cri-socket", config::CRI_SOCKET)];
     let annotations = if cluster.record.software.kubernetes.minor <= Minor(33) { &socket[..] } else { &[] };
-    Wait::new(cluster, "the API", DEADLINE).until(|| nodes::register(client, node, annotations)).await
+    let blank = nodes::blank(node, annotations, nodes::first_status(&*cluster.host(node)).await?);
+    Wait::new(cluster, "the API", DEADLINE).until(|| nodes::register(client, node, &blank)).await
 }
 
 pub async fn join(cluster: &Cluster, node: &Node) -> Result<()> {
@@ -101,14 +102,9 @@ pub async fn join(cluster: &Cluster, node: &Node) -> Result<()> {
         api_address::await_from(cluster, node).await?;
     }
     // On a control plane this restarts the kubelet, and so ends the back-off from before the API was up.
-    let host = cluster.host(node);
-    let start = stages::begin(Stage::Joined, "start the kubelet").line(format!("rm -f {KUBELET_DEFAULTS}"));
-    start.line(phase("kubelet-start")).run(&*host).await?;
-    if node.is_control_plane() {
-        control_plane::await_controllers(cluster, node).await?;
-    }
-    stages::finish(Script::new("note that it has joined"), &cluster.record, Stage::Joined)
-        .run(&*host)
-        .await?;
+    let script = stages::begin(Stage::Joined, "start the kubelet")
+        .line(format!("rm -f {KUBELET_DEFAULTS}"))
+        .line(phase("kubelet-start"));
+    stages::finish(script, &cluster.record, Stage::Joined).run(&*cluster.host(node)).await?;
     Ok(())
 }

@@ -1,0 +1,93 @@
+//! Faults that are caused for real, each of which `apply` must name by its cause.
+
+use crate::sandbox::{Sandbox, cluster_file};
+use crate::user::{assert_has, eventually};
+
+/// Deletes a member's data, and checks that the etcd that the kubelet then starts refuses to run.
+pub fn wipe_etcd(sandbox: &Sandbox, node: &str) {
+    sandbox.on(node, "pkill -STOP -x etcd; rm -r /var/lib/etcd/member; pkill -KILL -x etcd").exits(0);
+    eventually("cannot fetch cluster info", || {
+        sandbox.on(node, "cat /var/log/pods/kube-system_etcd-*/etcd/*.log")
+    });
+    sandbox.on(node, "ls /var/lib/etcd/member/wal").exits(2);
+}
+
+#[test]
+fn each_wrong_setting_is_named_and_the_corrected_file_carries_on() {
+    let sandbox = Sandbox::new("1.34");
+    let apply = |settings: &str| {
+        sandbox.write("cluster.yaml", &cluster_file("faults", "1.34", 1, 0, settings));
+        sandbox.apply()
+    };
+    let absent = "{name: x, hostPath: /absent, mountPath: /x, pathType: File}";
+    let volume = format!("  kubeadm: {{apiServer: {{extraVolumes: [{absent}]}}}}");
+    for (settings, code, evidence) in [
+        ("  kubelet: {maxPodz: 1}", "setting-invalid", "maxPodz"),
+        ("  kubeadm: {apiServer: {extraArgz: []}}", "setting-invalid", "extraArgz"),
+        ("  kubelet: {imageGCLowThresholdPercent: 101}", "kubelet-failing", "imageGCLowThresholdPercent"),
+        (
+            "  kubeadm: {etcd: {local: {extraArgs: {no-such-flag: x}}}}",
+            "container-crashing",
+            "not defined: -no-such-flag",
+        ),
+        (
+            "  kubeadm: {apiServer: {extraArgs: {no-such-flag: x}}}",
+            "container-crashing",
+            "unknown flag: --no-such-flag",
+        ),
+        (&volume, "container-crashing", "/absent is not a file"),
+        ("  kubeadm: {scheduler: {extraArgs: {config: /absent}}}", "container-crashing", "open /absent"),
+        (
+            "  kubeProxy: {mode: ipvs, ipvs: {scheduler: none}}",
+            "container-crashing",
+            "kube-proxy on faults-cp-1",
+        ),
+    ] {
+        let ran = apply(settings).exits(1);
+        assert_has(&ran.finding(code), evidence);
+        assert_eq!(ran.json()["findings"].as_array().unwrap().len(), 1, "{ran}");
+    }
+    apply("").exits(0);
+    assert_has(&apply("  kubelet: {maxPods: 50}").exits(1).finding("change-unsupported"), "has served");
+
+    // A lone member is the one that stock kubeadm would let found an empty cluster.
+    wipe_etcd(&sandbox, "faults-cp-1");
+    apply("").exits(1).finding("etcd-data-lost");
+}
+
+#[test]
+fn apply_fails_on_the_lowest_broken_rung_of_the_ladder() {
+    let sandbox = Sandbox::new("1.34");
+    sandbox.write("cluster.yaml", &cluster_file("rungs", "1.34", 1, 1, ""));
+    let mut apply = sandbox.apply_until("found etcd: done");
+    apply.kill().and_then(|()| apply.wait()).unwrap();
+    let worker = |script: &str| sandbox.on("rungs-worker-1", script).exits(0);
+    let block = |rule: &str| {
+        worker(&format!(
+            "nft 'table ip fault; flush table ip fault; table ip fault {{ chain forward {{ type filter hook forward priority 0; {rule}; }}; }}'"
+        ))
+    };
+
+    worker(
+        "ctr -n k8s.io images remove $(ctr -n k8s.io images list | grep \"$(ctr -n k8s.io images list | grep kube-proxy | awk '{print $3}')\" | awk '{print $1}')",
+    );
+    assert_has(
+        &sandbox.apply().exits(1).finding("image-missing"),
+        "rungs-worker-1 has no image for kube-proxy",
+    );
+    let export = "shell rungs-cp-1 -- ctr -n k8s.io images export - registry.k8s.io/kube-proxy:v1.34.3";
+    let import = "shell rungs-worker-1 -- ctr -n k8s.io images import -";
+    sandbox.host(&format!("'{0}' {export} | '{0}' {import}", crate::user::NODEYARD));
+
+    block("tcp dport 8080 drop");
+    assert_has(&sandbox.apply().exits(1).finding("pod-network-broken"), "can't reach a pod on");
+    block("udp dport 53 drop");
+    assert_has(
+        &sandbox.apply().exits(1).finding("cluster-dns-broken"),
+        "by its address, but not by its name",
+    );
+    worker("nft delete table ip fault; systemctl stop kubelet");
+    assert_has(&sandbox.apply().exits(1).finding("kubelet-failing"), "systemctl start kubelet");
+    worker("systemctl start kubelet");
+    sandbox.apply().exits(0);
+}

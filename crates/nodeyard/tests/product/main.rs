@@ -1,0 +1,13 @@
+//! Tests of the `nodeyard` program as its users run it. All but `commands` make real clusters, and need root.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a panic is how a test fails")]
+
+mod commands;
+mod failures;
+mod interruption;
+mod life;
+mod networks;
+mod ordinary;
+mod sandbox;
+mod upstream;
+mod user;
