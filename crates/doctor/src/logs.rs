@@ -11,8 +11,9 @@ fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
 }
 
 fn shorten(line: &str) -> String {
-    let mut short: String = line.trim().chars().filter(|c| !c.is_control()).take(LONGEST_LINE).collect();
-    if line.trim().chars().nth(LONGEST_LINE).is_some() {
+    let line = line.trim().replace('\t', " ");
+    let mut short: String = line.chars().filter(|c| !c.is_control()).take(LONGEST_LINE).collect();
+    if line.chars().nth(LONGEST_LINE).is_some() {
         short.push('…');
     }
     short
