@@ -7,7 +7,7 @@ use nodeyard_model::record::RECORD_FORMAT;
 use nodeyard_model::spec::{LOCAL_FIRST_NODE, NODE_POD_PREFIX};
 use nodeyard_model::{
     ClusterId, ClusterSpec, Code, Finding, Machine, Milestone, Name, Node, Observation, Pool, Record, Role,
-    Software, Stage, Taint, TaintEffect,
+    Software, Stage, Taint, TaintEffect, overlaps,
 };
 
 use crate::addresses;
@@ -79,7 +79,10 @@ fn nodes(record: &Record, seen: &Observation) -> Result<Vec<Node>, Finding> {
     let ours = record.nodes.iter().map(|node| node.pod_range);
     let taken: BTreeSet<_> = ours.chain(registered().filter_map(|node| node.pod_range)).collect();
     let slices = spec.network.pods.subnets(NODE_POD_PREFIX).into_iter().flatten();
-    let mut free_pod_ranges = slices.filter(|range| !taken.contains(range));
+    // The controller manager can be set to hand out slices of another size.
+    let odd: Vec<_> = taken.iter().filter(|range| range.prefix_len() != NODE_POD_PREFIX).collect();
+    let mut free_pod_ranges =
+        slices.filter(|range| !taken.contains(range) && !odd.iter().any(|odd| overlaps(**odd, *range)));
 
     let has_workers = wanted(spec).any(|(_, pool)| pool.role == Role::Worker);
     wanted(spec)

@@ -1,6 +1,6 @@
 //! Edits to the file that can't be applied to a cluster that exists.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use nodeyard_model::name::list;
@@ -87,9 +87,9 @@ fn software(spec: &ClusterSpec, built: &Record) -> Vec<String> {
 fn nodes(spec: &ClusterSpec, built: &Record) -> Vec<String> {
     let asked: BTreeMap<Name, Role> = wanted(spec).map(|(name, pool)| (name, pool.role)).collect();
     let gone = built.nodes.iter().filter(|node| !asked.contains_key(&node.name));
-    let promoted = asked.iter().filter(|(name, role)| {
-        (**role == Role::ControlPlane) != built.control_planes().any(|node| node.name == **name)
-    });
+    let planes: BTreeSet<_> = built.control_planes().map(|node| &node.name).collect();
+    let promoted =
+        asked.iter().filter(|(name, role)| (**role == Role::ControlPlane) != planes.contains(name));
     [
         ("this release can't remove or rename nodes", list(gone.map(|node| &node.name))),
         ("this release can't change which nodes are control planes", list(promoted.map(|(name, _)| name))),

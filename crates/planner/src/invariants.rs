@@ -42,7 +42,8 @@ pub fn violations(plan: &Plan, built: Option<&Record>, seen: &Observation) -> Ve
         broken.extend(in_order(&plan.steps));
     }
     broken.extend(malformed);
-    broken.extend(plan.steps.iter().filter_map(|step| unsafe_step(step, &plan.record, seen)));
+    let planes = plan.record.control_planes().map(|node| &node.name).collect();
+    broken.extend(plan.steps.iter().filter_map(|step| unsafe_step(step, &plan.record, &planes, seen)));
     broken
 }
 
@@ -149,14 +150,14 @@ fn ancestors(steps: &[Step], step: &Step) -> BTreeSet<usize> {
     found
 }
 
-fn unsafe_step(step: &Step, record: &Record, seen: &Observation) -> Option<String> {
+fn unsafe_step(step: &Step, record: &Record, planes: &BTreeSet<&Name>, seen: &Observation) -> Option<String> {
     let name = step.node.as_ref()?;
     let ran_datastore = |machine: &Machine| matches!(machine, Machine::Running(state) if state.stages.contains_key(&Stage::Datastore));
     let founded = record.milestone > Milestone::Planned;
     let reason = match (step.action, seen.machines.get(name)) {
         (_, Some(Machine::Unknown(_))) => "its machine can't be seen",
         (Action::CreateMachine, Some(Machine::Stopped | Machine::Running(_))) => "its machine exists",
-        (Action::CreateMachine, _) if founded && record.control_planes().any(|node| node.name == *name) => {
+        (Action::CreateMachine, _) if founded && planes.contains(name) => {
             "it would be an etcd member without data"
         }
         (Action::FoundDatastore, _) if founded || seen.machines.values().any(ran_datastore) => {

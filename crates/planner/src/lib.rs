@@ -45,7 +45,7 @@ pub fn plan(
                 [obstacles::in_record(&record, seen), obstacles::in_machines(&record, built, seen)].concat(),
             )?;
             // What can't be seen can't be compared with the file, so the record stays as it is until it can.
-            steps::wake(built, seen).unwrap_or_else(|| steps::converge(record, Some(built), seen))
+            steps::wake(built, &record, seen).unwrap_or_else(|| steps::converge(record, Some(built), seen))
         }
     };
     plan.findings = advice::warnings(&plan.record, seen.today);

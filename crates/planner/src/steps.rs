@@ -40,15 +40,34 @@ impl Graph {
     }
 }
 
+/// Whether a silent API must be heard first, since it may hold a newer record than `built`.
+fn must_hear_api(built: &Record, revised: &Record, seen: &Observation) -> bool {
+    let note = |node: &Node, stage| match seen.machines.get(&node.name) {
+        Some(Machine::Running(state)) => state.stages.get(&stage),
+        _ => None,
+    };
+    match built.milestone {
+        Milestone::Served => true,
+        // Only an old copy of the state folder is this far behind its nodes.
+        Milestone::Planned => built.nodes.iter().any(|node| note(node, Stage::Joined).is_some()),
+        // Otherwise a step on a control plane may be what the API needs, as after a wrong setting.
+        Milestone::Founded => [Stage::Configured, Stage::Datastore, Stage::ControlPlane, Stage::Joined]
+            .into_iter()
+            .all(|stage| {
+                built.control_planes().all(|node| note(node, stage) == Some(&revised.fingerprint(stage)))
+            }),
+    }
+}
+
 /// The steps that bring a cluster into view, if some of it is out of sight.
-pub fn wake(built: &Record, seen: &Observation) -> Option<Plan> {
+pub fn wake(built: &Record, revised: &Record, seen: &Observation) -> Option<Plan> {
     let is_stopped = |node: &&Node| seen.machines.get(&node.name) == Some(&Machine::Stopped);
     let stopped: Vec<_> = built.nodes.iter().filter(is_stopped).collect();
     let waiting = match &seen.cluster {
         _ if !stopped.is_empty() => {
             Waiting::MachinesStopped { nodes: stopped.iter().map(|n| n.name.clone()).collect() }
         }
-        Seen::Unknown(detail) if built.milestone == Milestone::Served => {
+        Seen::Unknown(detail) if must_hear_api(built, revised, seen) => {
             Waiting::ApiSilent { detail: detail.clone() }
         }
         _ => return None,
@@ -84,6 +103,8 @@ pub fn converge(record: Record, built: Option<&Record>, seen: &Observation) -> P
         let up = [created, site[0], site[2]];
         let up = if created.is_some() { &up[..1] } else { &up[1..] };
         let configured = graph.add_if(lacks(node, Stage::Configured), Action::Configure, Some(node), up);
+        // What follows on a node that is configured already still needs its link.
+        let configured = configured.or(site[2]);
         let routed = graph.add_if(lacks(node, Stage::Routed), Action::RoutePods, Some(node), up);
         nodes.push(NodeSteps { node, configured, routed, control_plane: None, registered: None });
     }

@@ -1,0 +1,144 @@
+//! The planner's three inputs, in a form that is easy to edit.
+
+use jiff::civil::date;
+use nodeyard_model::{
+    ClusterId, ClusterSpec, ClusterState, Machine, Milestone, Name, NodeState, Observation, Plan, Presence,
+    Record, RegisteredNode, Report, Seen, Site, Source, Stage, Version,
+};
+
+#[derive(Debug, Clone)]
+pub struct Case {
+    pub spec: ClusterSpec,
+    pub stored: Option<Record>,
+    pub seen: Observation,
+}
+
+pub fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+pub fn parse(yaml: &str) -> ClusterSpec {
+    nodeyard_cluster_file::parse("cluster.yaml", yaml.as_bytes())
+        .unwrap_or_else(|problems| panic!("{problems:?}"))
+}
+
+/// The file of the cluster `demo`, with `more` as further top-level keys.
+pub fn spec(control_planes: u32, workers: u32, more: &str) -> ClusterSpec {
+    parse(&format!(
+        "apiVersion: nodeyard/v1
+name: demo
+kubernetes: {{version: '1.34'}}
+pools:
+  - {{name: cp, role: control-plane, provider: local, count: {control_planes}}}
+  - {{name: worker, role: worker, provider: local, count: {workers}}}
+{more}"
+    ))
+}
+
+impl Case {
+    /// A cluster of which nothing exists.
+    pub fn new(spec: ClusterSpec) -> Self {
+        let asked = spec.kubernetes.version;
+        let version = Version { minor: asked.minor, patch: asked.patch.unwrap_or(3) };
+        let seen = Observation {
+            today: date(2026, 1, 1),
+            release: Some((spec.software.source.unwrap_or(Source::CondaForge), version)),
+            site: Site { disks: "/disks".into(), ..Site::default() },
+            machines: [].into(),
+            cluster: Seen::Unknown("it is new".into()),
+            copy_revision: None,
+            unverified: false,
+        };
+        Self { spec, stored: None, seen }
+    }
+
+    pub fn serving(control_planes: u32, workers: u32) -> Self {
+        Self::new(spec(control_planes, workers, "")).applied()
+    }
+
+    /// What is seen once the plan has been carried out.
+    pub fn applied(self) -> Self {
+        let record = self.plan().record;
+        self.serving_as(record)
+    }
+
+    /// What is seen of a cluster that matches `record`.
+    pub fn serving_as(mut self, mut record: Record) -> Self {
+        record.milestone = Milestone::Served;
+        record.software.components.insert("containerd".into(), "1.7.24".into());
+        let notes = Stage::ALL.map(|stage| (stage, record.fingerprint(stage)));
+        let mut cluster = ClusterState { set_up: Some(record.settings()), ..ClusterState::default() };
+        for node in &record.nodes {
+            let mut state =
+                NodeState { stages: notes.clone().into(), has_datastore: node.is_control_plane() };
+            if !node.is_control_plane() {
+                state
+                    .stages
+                    .retain(|stage, _| matches!(stage, Stage::Configured | Stage::Routed | Stage::Joined));
+            }
+            self.seen.machines.insert(node.name.clone(), Machine::Running(state));
+            let object = RegisteredNode {
+                ready: true,
+                version: Some(record.software.kubernetes.to_string()),
+                address: Some(node.address.addr()),
+                pod_range: Some(node.pod_range),
+                labels: node.labels.clone(),
+                taints: node.taints.clone(),
+            };
+            cluster.nodes.insert(node.name.to_string(), object);
+        }
+        self.seen.site.network = Presence::Whole;
+        self.seen.site.images.insert(record.software.image.clone());
+        (self.seen.release, self.seen.cluster) = (None, Seen::Known(cluster));
+        (self.seen.copy_revision, self.seen.unverified) = (Some(record.revision), false);
+        Self { spec: record.spec.clone(), stored: Some(record), ..self }
+    }
+
+    pub fn with(mut self, edit: impl FnOnce(&mut Self)) -> Self {
+        edit(&mut self);
+        self
+    }
+
+    pub fn record(&mut self) -> &mut Record {
+        self.stored.as_mut().unwrap()
+    }
+
+    pub fn cluster(&mut self) -> &mut ClusterState {
+        let Seen::Known(cluster) = &mut self.seen.cluster else { panic!("the API is silent") };
+        cluster
+    }
+
+    pub fn node(&mut self, node: &str) -> &mut NodeState {
+        let Some(Machine::Running(state)) = self.seen.machines.get_mut(&name(node)) else {
+            panic!("{node} doesn't run")
+        };
+        state
+    }
+
+    pub fn set_machine(&mut self, node: &str, machine: Machine) {
+        self.seen.machines.insert(name(node), machine);
+    }
+
+    pub fn silence_api(&mut self) {
+        (self.seen.cluster, self.seen.copy_revision) = (Seen::Unknown("no answer".into()), None);
+    }
+
+    pub fn reboot(&mut self) {
+        self.silence_api();
+        self.seen.site.network = Presence::Absent;
+        self.seen.machines.values_mut().for_each(|machine| *machine = Machine::Stopped);
+    }
+
+    pub fn take_range(&mut self, range: &str) {
+        self.seen.site.taken_ranges.push((range.parse().unwrap(), "a VPN".into()));
+    }
+
+    pub fn outcome(&self) -> Result<Plan, Report> {
+        nodeyard_planner::plan(&self.spec, self.stored.as_ref(), &self.seen, ClusterId(7))
+    }
+
+    #[track_caller]
+    pub fn plan(&self) -> Plan {
+        self.outcome().unwrap_or_else(|report| panic!("{report}"))
+    }
+}
