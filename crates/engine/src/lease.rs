@@ -37,10 +37,11 @@ pub async fn acquire(
 ) -> Result<(), Finding> {
     let seen = api.lease().await?;
     if let Some(rival) = rival(seen.as_ref(), operator) {
-        if Timestamp::now().duration_since(rival.renewed) < SignedDuration::from_secs(rival.seconds.into()) {
+        let age = Timestamp::now().duration_since(rival.renewed).abs();
+        if age < SignedDuration::from_secs(rival.seconds.into()) {
             return Err(refusal(name, rival));
         }
-        // Its clock may only be behind ours. If it lives, it renews meanwhile and the swap fails.
+        // Its clock may only differ from ours. If it lives, it renews meanwhile and the swap fails.
         progress.say(format!("making sure that {} is gone", rival.description));
         sleep(RENEW_EVERY * 3).await;
     }
@@ -51,6 +52,17 @@ pub async fn acquire(
     Err(winner.map_or_else(|| held_by(name, "another run"), |winner| refusal(name, &winner)))
 }
 
+/// Fails unless the lease is still ours. One that is free was taken over and released since.
+pub fn still_ours(lease: Option<&Lease>, operator: &Operator, name: &Name) -> Result<(), Finding> {
+    let taker = match lease.and_then(|lease| lease.holder.as_ref()) {
+        Some(holder) if holder.identity == operator.identity => return Ok(()),
+        Some(rival) => &rival.description,
+        None => "another run",
+    };
+    let summary = format!("{taker} has taken over {name}, so this run stopped");
+    Err(Finding::error(Code::ClusterLocked, summary, "Apply again when that run has ended."))
+}
+
 /// Renews the lease for as long as it is ours, and returns only if it is lost.
 ///
 /// A renewal that fails is no loss: while the API is away, no one else can take the lease either.
@@ -58,9 +70,8 @@ pub async fn keep(api: &dyn ClusterApi, operator: &Operator, name: &Name) -> Fin
     loop {
         sleep(RENEW_EVERY).await;
         let Ok(seen) = api.lease().await else { continue };
-        if let Some(rival) = rival(seen.as_ref(), operator) {
-            let summary = format!("{} has taken over {name}, so this run stopped", rival.description);
-            return Finding::error(Code::ClusterLocked, summary, "Apply again when that run has ended.");
+        if let Err(lost) = still_ours(seen.as_ref(), operator, name) {
+            return lost;
         }
         let _ = api.swap_lease(seen.as_ref(), Some(&holder(operator))).await;
     }

@@ -93,13 +93,18 @@ impl Engine {
             );
         }
         // A cluster whose API is down must still be removable, so its lock counts only when it can be read.
-        if let Ok(api) = self.distribution.connect(&self.cluster(&record, &secrets)).await
-            && let Err(refusal) = lease::acquire(&*api, &self.operator, name, &Progress::silent()).await
+        let api = self.distribution.connect(&self.cluster(&record, &secrets)).await;
+        if let Ok(api) = &api
+            && let Err(refusal) = lease::acquire(&**api, &self.operator, name, &Progress::silent()).await
             && refusal.code == Code::ClusterLocked
         {
             return Err(refusal.into());
         }
-        self.provider.destroy(&record).await?;
+        let outcome = self.provider.destroy(&record).await;
+        if let (Err(_), Ok(api)) = (&outcome, &api) {
+            lease::release(&**api, &self.operator).await;
+        }
+        outcome?;
         self.store.remove(name)?;
         lock.remove();
         Ok(())

@@ -19,7 +19,9 @@ pub struct Run<'a> {
     nodes: BTreeMap<&'a Name, &'a Node>,
     /// The API that answered when the plan was made.
     seen_api: Option<Arc<dyn ClusterApi>>,
-    /// The API through which the cluster's lock is held, once it is.
+    /// The API that was asked for the cluster's lock. It may have granted it without our hearing.
+    asked: SetOnce<Arc<dyn ClusterApi>>,
+    /// The API through which the cluster's lock is held, once it is and our record is known to be the newest.
     claimed: SetOnce<Arc<dyn ClusterApi>>,
     /// The cluster under its latest record.
     cluster: Mutex<Cluster>,
@@ -43,6 +45,7 @@ impl<'a> Run<'a> {
             front,
             nodes,
             seen_api,
+            asked: SetOnce::new(),
             claimed: SetOnce::new(),
             cluster: Mutex::new(cluster),
         })
@@ -68,16 +71,16 @@ impl<'a> Run<'a> {
     }
 
     pub async fn release(&self) {
-        if let Some(api) = self.claimed.get() {
+        if let Some(api) = self.asked.get() {
             lease::release(&**api, &self.engine.operator).await;
         }
     }
 
     /// Takes the cluster's lock, and makes sure that no one has changed the cluster since it was observed.
-    async fn claim(&self, api: Arc<dyn ClusterApi>, progress: &Progress) -> Result<()> {
+    async fn claim(&self, api: Arc<dyn ClusterApi>, progress: &Progress) -> Result<(), Finding> {
         let name = self.plan.record.name();
+        let _ = self.asked.set(api.clone());
         lease::acquire(&*api, &self.engine.operator, name, progress).await?;
-        let _ = self.claimed.set(api.clone());
         let ours = self.cluster.lock().await.record.clone();
         match observe::copy(&*api).await? {
             Some(copy) if copy.id == ours.id && copy.revision >= ours.revision && copy != *ours => {
@@ -87,10 +90,12 @@ impl<'a> Run<'a> {
                     Code::RecordOutdated,
                     summary,
                     "Apply again, which plans from the newer record.",
-                )
-                .into())
+                ))
             }
-            _ => Ok(()),
+            _ => {
+                let _ = self.claimed.set(api);
+                Ok(())
+            }
         }
     }
 
@@ -103,6 +108,8 @@ impl<'a> Run<'a> {
             record.revision += 1;
         }
         if let Some(api) = self.claimed.get() {
+            // A computer that has slept may have lost the lock, and not have tried to renew it yet.
+            lease::still_ours(api.lease().await?.as_ref(), &self.engine.operator, record.name())?;
             api.save_record(&store::encode(&record)?).await?;
         }
         let stored = Stored { record, secrets: (*cluster.secrets).clone(), unverified };
@@ -157,8 +164,14 @@ impl<'a> Run<'a> {
             Action::StartControlPlane => distribution.start_control_plane(cluster, node()?).await,
             Action::ClaimCluster if self.claimed.initialized() => Ok(()),
             Action::ClaimCluster => {
-                self.claim(distribution.await_api(cluster).await?, progress).await?;
-                self.commit(|_| {}, true).await
+                match self.claim(distribution.await_api(cluster).await?, progress).await {
+                    Ok(()) => self.commit(|_| {}, true).await,
+                    // This plan only brings the API into view. The next one starts from the newer record.
+                    Err(finding) if finding.code == Code::RecordOutdated && !self.plan.waiting.is_empty() => {
+                        Ok(())
+                    }
+                    Err(finding) => Err(finding.into()),
+                }
             }
             Action::SetUpCluster => distribution.set_up_cluster(cluster).await,
             Action::Register => distribution.register(cluster, node()?).await,
