@@ -99,10 +99,18 @@ impl Artifacts {
     pub async fn resolve(&self, spec: &ClusterSpec) -> Result<(Source, Version)> {
         let (source, request) = (source_for(spec), spec.kubernetes.version);
         let version = match source {
-            Source::CondaForge => conda_forge::resolve(&self.folder, request).await?,
+            Source::CondaForge => conda_forge::resolve(request)?,
             Source::Upstream => upstream::resolve(&spec.software.mirrors, request).await?,
         };
         Ok((source, version))
+    }
+
+    /// Fails unless this computer has that version in its cache, or the tools to fetch it.
+    pub async fn check(&self, source: Source, version: Version) -> Result<()> {
+        match source {
+            Source::CondaForge => conda_forge::check(&self.folder, version).await,
+            Source::Upstream => Ok(()),
+        }
     }
 
     /// The programs of a node, fetched unless they are cached.

@@ -40,8 +40,10 @@ impl Engine {
             getrandom::u64().map_err(|error| Finding::internal(format!("no random numbers: {error}")))?;
         let stored = sight.as_ref().map(|sight| &sight.stored.record);
         let mut plan = nodeyard_planner::plan(spec, stored, &seen, ClusterId(new_id))?;
-        let findings = [self.provider.check(&plan).await, std::mem::take(&mut plan.findings)].concat();
-        plan.findings = Report::from(findings).findings;
+        let mut report = Report::from(std::mem::take(&mut plan.findings));
+        report.merge(self.provider.check(&plan).await.into());
+        report.merge(self.distribution.check(&plan).await.into());
+        plan.findings = report.findings;
         Ok((plan, sight))
     }
 

@@ -159,6 +159,7 @@ impl Engine {
             secrets: Arc::new(secrets.clone()),
             route: self.provider.clone().into(),
             progress: Progress::silent(),
+            since: std::time::Instant::now(),
         }
     }
 }

@@ -19,6 +19,8 @@ use kube::{Api, Client};
 use nodeyard_model::{ClusterState, Code, Finding, Fingerprint, Node};
 use nodeyard_seams::{Cluster, ClusterApi, Holder, Lease};
 
+use tokio::sync::Mutex;
+
 use crate::client::{self, call};
 use crate::nodes;
 
@@ -32,9 +34,28 @@ const HOLDER_NOTE: &str = "nodeyard/holder";
 /// How long a look at an API server waits. A healthy one answers in milliseconds.
 const LOOK_DEADLINE: Duration = Duration::from_secs(5);
 
-pub struct ClusterObjects {
-    client: Client,
+struct ClusterObjects {
+    /// A client of the API server that answered last.
+    client: Mutex<Client>,
     cluster: Cluster,
+}
+
+impl ClusterObjects {
+    /// Makes a request that can be repeated, and again on another API server if it fails. So the lock
+    /// is kept up when one control plane dies.
+    async fn ask<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T, Finding>
+    where
+        F: Future<Output = Result<T, Finding>>,
+    {
+        let client = self.client.lock().await.clone();
+        let failure = match request(client).await {
+            Ok(answer) => return Ok(answer),
+            Err(failure) => failure,
+        };
+        let other = any_ready(&self.cluster).await.map_err(|_| failure)?;
+        *self.client.lock().await = other.clone();
+        request(other).await
+    }
 }
 
 /// A client of `node`'s API server, if that is ready.
@@ -58,7 +79,7 @@ pub async fn any_ready(cluster: &Cluster) -> Result<Client, String> {
 }
 
 pub fn objects(cluster: &Cluster, client: Client) -> Arc<dyn ClusterApi> {
-    Arc::new(ClusterObjects { client, cluster: cluster.clone() })
+    Arc::new(ClusterObjects { client: Mutex::new(client), cluster: cluster.clone() })
 }
 
 /// The objects of one kind in `kube-system`.
@@ -126,12 +147,13 @@ pub async fn load_record_with(kubeconfig: &Path) -> Result<Option<String>, Findi
 #[async_trait]
 impl ClusterApi for ClusterObjects {
     async fn state(&self) -> Result<ClusterState, Finding> {
-        let notes = system::<ConfigMap>(&self.client);
+        let client = &self.client.lock().await.clone();
+        let notes = system::<ConfigMap>(client);
         let servers = join_all(self.cluster.record.control_planes().map(|node| ready(&self.cluster, node)));
         let (nodes, note, dns, servers) = tokio::join!(
-            nodes::list(&self.client),
+            nodes::list(client),
             call("read the cluster's set-up note", notes.get_opt(NAME)),
-            dns_is_available(&self.client),
+            dns_is_available(client),
             servers,
         );
         let mut troubles: Vec<_> = servers.into_iter().filter_map(Result::err).collect();
@@ -148,18 +170,20 @@ impl ClusterApi for ClusterObjects {
     }
 
     async fn load_record(&self) -> Result<Option<String>, Finding> {
-        load_record(&self.client).await
+        self.ask(|client| async move { load_record(&client).await }).await
     }
 
     async fn save_record(&self, json: &str) -> Result<(), Finding> {
         let data = Some([(RECORD_KEY.into(), ByteString(json.into()))].into());
-        apply(&self.client, &Secret { metadata: named(NAME), data, ..Secret::default() }).await
+        let secret = &Secret { metadata: named(NAME), data, ..Secret::default() };
+        self.ask(|client| async move { apply(&client, secret).await }).await
     }
 
     async fn lease(&self) -> Result<Option<Lease>, Finding> {
-        let lease =
-            call("read the cluster's lock", system::<coordination::Lease>(&self.client).get_opt(NAME))
-                .await?;
+        let read = |client| async move {
+            call("read the cluster's lock", system::<coordination::Lease>(&client).get_opt(NAME)).await
+        };
+        let lease = self.ask(read).await?;
         Ok(lease.map(|coordination::Lease { metadata, spec }| {
             let description = metadata.annotations.and_then(|mut notes| notes.remove(HOLDER_NOTE));
             let holder = spec.and_then(|spec| {
@@ -190,7 +214,8 @@ impl ClusterApi for ClusterObjects {
                 ..LeaseSpec::default()
             }),
         };
-        let (leases, params) = (system::<coordination::Lease>(&self.client), PostParams::default());
+        let (leases, params) =
+            (system::<coordination::Lease>(&*self.client.lock().await), PostParams::default());
         let write = async {
             let written = match seen {
                 Some(_) => leases.replace(NAME, &params, &lease).await,

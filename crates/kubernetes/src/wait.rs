@@ -85,7 +85,10 @@ impl<'a> Wait<'a> {
         const LOOK_DEADLINE: Duration = Duration::from_secs(20);
         let looks: Vec<_> = (self.nodes.iter())
             .map(|&node| async move {
-                (node, timeout(LOOK_DEADLINE, watch::facts(&*self.cluster.host(node))).await)
+                (
+                    node,
+                    timeout(LOOK_DEADLINE, watch::facts(&*self.cluster.host(node), self.cluster.since)).await,
+                )
             })
             .collect();
         let looks: Vec<_> = futures::stream::iter(looks).buffered(NODES_AT_ONCE).collect().await;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nix::unistd::{Uid, User};
 use nodeyard_artifacts::Artifacts;
 use nodeyard_engine::{Engine, Operator};
 use nodeyard_kubernetes::Kubeadm;
@@ -13,6 +14,12 @@ use nodeyard_seams::cache::file_error;
 /// A variable of the environment, unless it is empty.
 pub fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The user who ran nodeyard through sudo, as local clusters have most people do.
+pub fn sudo_user() -> Option<User> {
+    let uid = Uid::from_raw(std::env::var("SUDO_UID").ok()?.parse().ok()?);
+    User::from_uid(uid).ok()?.filter(|_| Uid::effective().is_root() && !uid.is_root())
 }
 
 fn folder(own: &str, xdg: &str, in_home: &str) -> Result<PathBuf, Finding> {

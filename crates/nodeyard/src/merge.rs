@@ -9,7 +9,7 @@ use nodeyard_model::{Code, Finding};
 use nodeyard_seams::cache::file_error;
 use serde_json::{Value, json};
 
-use crate::context::variable;
+use crate::context::{sudo_user, variable};
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
 const CURRENT: &str = "current-context";
@@ -18,7 +18,8 @@ const CURRENT: &str = "current-context";
 pub fn users_kubeconfig() -> Result<PathBuf, Finding> {
     let listed = variable("KUBECONFIG").unwrap_or_default();
     let first = std::env::split_paths(&listed).find(|path| !path.as_os_str().is_empty());
-    let path = first.or_else(|| Some(variable("HOME")?.join(".kube/config")));
+    let home = || sudo_user().map(|user| user.dir).or_else(|| variable("HOME"));
+    let path = first.or_else(|| Some(home()?.join(".kube/config")));
     path.ok_or_else(|| Finding::error(Code::BadUsage, "HOME is not set", "Set HOME or KUBECONFIG."))
 }
 
@@ -91,14 +92,18 @@ fn write(path: &Path, kubeconfig: &Value) -> Result<(), Finding> {
     let replace = || {
         let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = target.parent().ok_or(io::ErrorKind::IsADirectory)?;
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        match fs::metadata(&target) {
+        // Under sudo, what is made must be the user's and not root's.
+        let (uid, gid) = match fs::metadata(&target) {
             Ok(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
-            // Under sudo, the file must stay its user's.
-            Ok(old) => std::os::unix::fs::fchown(&draft, Some(old.uid()), Some(old.gid()))?,
-            Err(_) => {}
+            Ok(old) => (Some(old.uid()), Some(old.gid())),
+            Err(_) => sudo_user().map(|user| (user.uid.as_raw(), user.gid.as_raw())).unzip(),
+        };
+        if !folder.exists() {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            std::os::unix::fs::chown(folder, uid, gid)?;
         }
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        std::os::unix::fs::fchown(&draft, uid, gid)?;
         draft.write_all(text.as_bytes())?;
         draft.as_file().sync_all()?;
         draft.persist(target).map(drop).map_err(io::Error::from)

@@ -8,8 +8,9 @@ use nodeyard_model::{
 };
 
 /// Pairs of actions that must run in this order when a node has both.
-const NODE_ORDER: [(Action, Action); 9] = [
+const NODE_ORDER: [(Action, Action); 10] = [
     (Action::CreateMachine, Action::Configure),
+    (Action::CreateMachine, Action::Register),
     (Action::CreateMachine, Action::RoutePods),
     (Action::Configure, Action::FoundDatastore),
     (Action::Configure, Action::ServeApiAddress),

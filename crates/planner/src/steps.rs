@@ -158,8 +158,12 @@ pub fn converge(record: Record, built: Option<&Record>, seen: &Observation) -> P
 
     let claimed = graph.add_if(true, Action::ClaimCluster, None, &[first_api, site[2]]);
     for steps in &mut nodes {
-        steps.registered =
-            graph.add_if(mislabelled(steps.node), Action::Register, Some(steps.node), &[claimed]);
+        steps.registered = graph.add_if(
+            mislabelled(steps.node),
+            Action::Register,
+            Some(steps.node),
+            &[claimed, steps.configured],
+        );
     }
     let first = nodes.first().map_or([None; 2], |first| [first.configured, first.registered]);
     graph.add_if(not_set_up, Action::SetUpCluster, None, &[claimed, first[0], first[1]]);

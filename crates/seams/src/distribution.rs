@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use nodeyard_model::{ClusterSpec, ClusterState, Finding, Node, NodeState, Record, Secrets, Source, Version};
+use nodeyard_model::{
+    ClusterSpec, ClusterState, Finding, Node, NodeState, Plan, Record, Secrets, Source, Version,
+};
 
 use crate::{Host, Progress, Provider, Result};
 
@@ -20,6 +23,8 @@ pub struct Cluster {
     pub route: Route,
     /// Where to say what the step is doing.
     pub progress: Progress,
+    /// When the work on it began. A fault that was last reported before then may have been mended.
+    pub since: Instant,
 }
 
 /// The way to a cluster's machines. A distribution can reach them, but not make or remove them.
@@ -47,6 +52,9 @@ impl Cluster {
 pub trait Distribution: Send + Sync {
     /// The source and exact version that a new cluster of this file would get.
     async fn resolve(&self, spec: &ClusterSpec) -> Result<(Source, Version)>;
+
+    /// All that would stop `plan`, found before anything is made.
+    async fn check(&self, plan: &Plan) -> Vec<Finding>;
 
     /// Makes the keys of a new cluster.
     fn generate_secrets(&self) -> Result<Secrets>;

@@ -31,9 +31,13 @@ pub struct CondaForge<'a> {
     progress: &'a Progress,
 }
 
-/// The newest version that `request` accepts, if this computer has it or the tools to fetch it.
-pub async fn resolve(cache: &Path, request: VersionRequest) -> Result<Version> {
-    let kubernetes = request.on_conda_forge().ok_or_else(|| unavailable(request))?;
+/// The newest version that `request` accepts.
+pub fn resolve(request: VersionRequest) -> Result<Version> {
+    Ok(request.on_conda_forge().ok_or_else(|| unavailable(request))?)
+}
+
+/// Fails unless this computer has the version, or the tools to fetch it.
+pub async fn check(cache: &Path, kubernetes: Version) -> Result<()> {
     let arch = Arch::native().ok_or_else(|| foreign(std::env::consts::ARCH))?;
     let progress = Progress::silent();
     let source = CondaForge::new(cache, kubernetes, arch, &progress)?;
@@ -43,7 +47,7 @@ pub async fn resolve(cache: &Path, request: VersionRequest) -> Result<Version> {
             tools.push(tool.find().map_err(Report::from));
         }
     }
-    gather(tools).map(|_| kubernetes)
+    gather(tools).map(drop)
 }
 
 pub fn image_tags(components: &Versions) -> Option<ImageTags> {

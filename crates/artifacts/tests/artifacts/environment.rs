@@ -27,8 +27,12 @@ async fn child() {
         "" => spec("1.34", json!({ "source": "conda-forge" })),
         _ => spec("1.34", json!({ "mirrors": { "kubernetes": url, "github": url, "registry": url } })),
     };
-    match artifacts.resolve(&spec).await {
-        Ok((_, version)) => println!("resolved {version}"),
+    let resolve = async {
+        let (source, version) = artifacts.resolve(&spec).await?;
+        artifacts.check(source, version).await.map(|()| version)
+    };
+    match resolve.await {
+        Ok(version) => println!("resolved {version}"),
         Err(report) => {
             println!("{report}");
             if !url.is_empty() {

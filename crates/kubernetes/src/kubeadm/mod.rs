@@ -16,7 +16,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use nodeyard_artifacts::Artifacts;
-use nodeyard_model::{ClusterSpec, Code, Finding, Node, NodeState, Record, Secrets, Source, Version};
+use nodeyard_model::{
+    Action, ClusterSpec, Code, Finding, Node, NodeState, Plan, Record, Secrets, Software, Source, Version,
+};
 use nodeyard_seams::{Cluster, ClusterApi, Distribution, Host, Progress, Result, Script};
 
 use crate::pki::{self, Authority};
@@ -58,6 +60,14 @@ async fn await_client(cluster: &Cluster) -> Result<kube::Client> {
 impl Distribution for Kubeadm {
     async fn resolve(&self, spec: &ClusterSpec) -> Result<(Source, Version)> {
         self.artifacts.resolve(spec).await
+    }
+
+    async fn check(&self, plan: &Plan) -> Vec<Finding> {
+        if plan.steps.iter().all(|step| step.action != Action::FetchSoftware) {
+            return vec![];
+        }
+        let Software { source, kubernetes, .. } = plan.record.software;
+        self.artifacts.check(source, kubernetes).await.err().unwrap_or_default().findings
     }
 
     fn generate_secrets(&self) -> Result<Secrets> {

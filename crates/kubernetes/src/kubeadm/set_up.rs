@@ -1,7 +1,7 @@
 //! The cluster's own objects: kubeadm's stored settings, its permissions, kube-proxy and DNS.
 
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{DeleteParams, ListParams};
 use nodeyard_model::{Finding, Milestone, Record};
 use nodeyard_seams::{Cluster, Result, Script};
@@ -36,11 +36,15 @@ pub async fn cluster(cluster: &Cluster, client: &kube::Client) -> Result<()> {
 
 /// Pods don't restart when only their settings change, and those may be what was wrong.
 async fn remove_earlier_attempt(client: &kube::Client) -> Result<(), Finding> {
-    let (params, addons) =
-        (DeleteParams::default(), ListParams::default().labels("k8s-app in (kube-dns,kube-proxy)"));
+    let (params, addons) = (
+        DeleteParams::default().grace_period(0),
+        ListParams::default().labels("k8s-app in (kube-dns,kube-proxy)"),
+    );
     let (proxies, dns) = (api::system::<DaemonSet>(client), api::system::<Deployment>(client));
     call("remove an earlier kube-proxy", proxies.delete_collection(&params, &addons)).await?;
-    call("remove an earlier DNS", dns.delete_collection(&params, &addons)).await.map(drop)
+    call("remove an earlier DNS", dns.delete_collection(&params, &addons)).await?;
+    // The controller manager would remove them too, but it may have yet to be elected.
+    call("remove their pods", api::system::<Pod>(client).delete_collection(&params, &addons)).await.map(drop)
 }
 
 /// A Corefile for clusters on which kubeadm's would make CoreDNS exit: those with no resolver to

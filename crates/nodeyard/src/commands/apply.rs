@@ -13,7 +13,7 @@ use tokio::sync::SetOnce;
 
 use crate::output::{Outcome, Output, tell};
 use crate::progress::Progress;
-use crate::{prompt, render};
+use crate::{context, prompt, render};
 
 pub async fn plan(spec: &ClusterSpec, engine: &Engine, output: Output) -> Outcome {
     let plan = engine.plan(spec).await?;
@@ -46,7 +46,8 @@ pub async fn apply(spec: &ClusterSpec, engine: &Engine, yes: bool, output: Outpu
     let Applied { record, steps, warnings } = applied?;
 
     let (name, seconds) = (record.name(), took.as_secs_f64());
-    let next = format!("nodeyard kubeconfig {name} --merge && kubectl get nodes");
+    let sudo = if context::sudo_user().is_some() { "sudo " } else { "" };
+    let next = format!("{sudo}nodeyard kubeconfig {name} --merge && kubectl get nodes");
     let text = match steps {
         0 => format!(
             "Nothing to do: {name} matches the file, and its nodes are ready. Checked in {seconds:.1} s.\n"

@@ -50,7 +50,7 @@ fn a_bad_file_exits_with_2_and_shows_every_mistake_in_its_place() {
         );
     }
     assert_has(&user.nodeyard(&["validate", "-f", "absent.yaml"]).exits(2).stderr, "nodeyard init");
-    assert_has(&user.nodeyard(&["validate", "-f", "/dev/zero"]).exits(2).stderr, "MiB");
+    assert_has(&user.nodeyard(&["validate", "-f", "/dev/zero"]).exits(2).stderr, "larger than the limit");
 }
 
 #[test]

@@ -38,9 +38,9 @@ fn each_wrong_setting_is_named_and_the_corrected_file_carries_on() {
         (&volume, "container-crashing", "/absent is not a file"),
         ("  kubeadm: {scheduler: {extraArgs: {config: /absent}}}", "container-crashing", "open /absent"),
         (
-            "  kubeProxy: {mode: ipvs, ipvs: {scheduler: none}}",
+            "  kubeProxy: {metricsBindAddress: '127.0.0.1:6443', bindAddressHardFail: true}",
             "container-crashing",
-            "kube-proxy on faults-cp-1",
+            "address already in use",
         ),
     ] {
         let ran = apply(settings).exits(1);

@@ -92,6 +92,10 @@ impl Distribution for Seams {
         Ok((Source::CondaForge, spec.kubernetes.version.on_conda_forge().unwrap()))
     }
 
+    async fn check(&self, _: &nodeyard_model::Plan) -> Vec<Finding> {
+        vec![]
+    }
+
     fn generate_secrets(&self) -> Result<Secrets> {
         let mut state = self.world.state();
         state.keys_generated += 1;
@@ -220,6 +224,7 @@ impl Distribution for Seams {
     async fn register(&self, cluster: &Cluster, node: &Node) -> Result<()> {
         let name = node.name.as_str();
         let register = |made: &mut Made| {
+            assert!(made.machines.contains_key(name), "{name} is registered before its machine can be asked");
             let is_late = made.kubelet_reports(name) && !made.objects.nodes.contains_key(name);
             assert!(!is_late, "{name} is registered after its kubelet joined");
             let object = made.objects.nodes.entry(name.into()).or_default();
