@@ -23,7 +23,7 @@ const BASE: &str = "debian-13-1";
 const PACKAGES: &str = "systemd,systemd-sysv,dbus,ca-certificates,curl,iproute2,iptables,keepalived,kmod,less,mount,nftables,procps";
 
 /// Units that would reach for the host's kernel or devices, or that only slow the boot.
-const MASKED_UNITS: [&str; 22] = [
+const MASKED_UNITS: [&str; 27] = [
     "apt-daily.timer",
     "apt-daily-upgrade.timer",
     "dev-hugepages.mount",
@@ -34,6 +34,7 @@ const MASKED_UNITS: [&str; 22] = [
     "kmod-static-nodes.service",
     "ldconfig.service",
     "modprobe@.service",
+    "proc-sys-fs-binfmt_misc.automount",
     "sys-fs-fuse-connections.mount",
     "sys-kernel-config.mount",
     "sys-kernel-debug.mount",
@@ -43,9 +44,13 @@ const MASKED_UNITS: [&str; 22] = [
     "systemd-journald-audit.socket",
     "systemd-logind.service",
     "systemd-modules-load.service",
+    "systemd-remount-fs.service",
     "systemd-sysctl.service",
     "systemd-sysusers.service",
+    "systemd-tmpfiles-setup-dev-early.service",
+    "systemd-tmpfiles-setup-dev.service",
     "systemd-update-done.service",
+    "systemd-user-sessions.service",
 ];
 
 const BOOTSTRAP_DEADLINE: Duration = Duration::from_secs(45 * 60);
@@ -133,6 +138,8 @@ async fn bootstrap(folder: PathBuf, progress: &Progress) -> Result<()> {
         for unit in MASKED_UNITS {
             symlink("/dev/null", root.join("etc/systemd/system").join(unit))?;
         }
+        // Generators look for disks, consoles and old init scripts, at each boot and each reload.
+        disk::remove(&root.join("usr/lib/systemd/system-generators")).await?;
         flush(&root).await
     };
     tailor.await.map_err(|error| file_error("finish", &root, &error).into())

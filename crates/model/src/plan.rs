@@ -57,14 +57,14 @@ pub enum Action {
     Configure,
     /// Gives a node its pod network and routes to the other nodes' pods.
     RoutePods,
-    /// Has a control plane take part in holding the floating address.
-    ServeApiAddress,
     /// Has a control plane found the datastore with its peers, once in the cluster's life.
     FoundDatastore,
     /// Starts a control plane's datastore member in a form that can't found a new one.
     StartDatastore,
     /// Starts a control plane's API server and controllers.
     StartControlPlane,
+    /// Has a control plane take part in holding the floating address.
+    ServeApiAddress,
     /// Waits for the API, takes the cluster's Lease and keeps a copy of the record there.
     ClaimCluster,
     /// Installs the cluster's own settings, permissions, DNS and Service proxy.

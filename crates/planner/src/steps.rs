@@ -116,26 +116,18 @@ pub fn converge(record: Record, built: Option<&Record>, seen: &Observation) -> P
         .map(|p| graph.add_if(founding, Action::FoundDatastore, Some(p.node), &[p.configured]))
         .collect();
     let floating = matches!(record.api, ApiEndpoint::Floating { .. });
-    let mut first_api = None;
-    for (number, plane) in planes.iter_mut().enumerate() {
+    for plane in planes {
         let (node, configured) = (plane.node, plane.configured);
-        graph.add_if(
-            floating && lacks(node, Stage::ApiAddress),
-            Action::ServeApiAddress,
-            Some(node),
-            &[configured],
-        );
-        let needs = [&founded[..], &[configured]].concat();
+        let mut add =
+            |stage, action, needs: &[Need]| graph.add_if(lacks(node, stage), action, Some(node), needs);
         let datastore =
-            graph.add_if(lacks(node, Stage::Datastore), Action::StartDatastore, Some(node), &needs);
-        // API servers that start together all race to create the same objects, so one goes ahead.
-        let needs = [configured, datastore, first_api];
-        plane.control_plane =
-            graph.add_if(lacks(node, Stage::ControlPlane), Action::StartControlPlane, Some(node), &needs);
-        if number == 0 {
-            first_api = plane.control_plane;
+            add(Stage::Datastore, Action::StartDatastore, &[&founded[..], &[configured]].concat());
+        plane.control_plane = add(Stage::ControlPlane, Action::StartControlPlane, &[configured, datastore]);
+        if floating {
+            add(Stage::ApiAddress, Action::ServeApiAddress, &[configured, plane.control_plane]);
         }
     }
+    let first_api = nodes.first().and_then(|first| first.control_plane);
 
     let mislabelled =
         |node: &Node| registered(node).is_none_or(|n| n.labels != node.labels || n.taints != node.taints);

@@ -97,14 +97,15 @@ pub async fn register(cluster: &Cluster, client: &kube::Client, node: &Node) -> 
 }
 
 pub async fn join(cluster: &Cluster, node: &Node) -> Result<()> {
-    if !node.is_control_plane() {
+    let start = if node.is_control_plane() {
+        // Its kubelet runs already, but has been backing off since before the API was up.
+        format!("rm -f {KUBELET_DEFAULTS}; systemctl restart kubelet")
+    } else {
         // A kubelet that starts too soon backs off for longer than this wait takes.
         api_address::await_from(cluster, node).await?;
-    }
-    // On a control plane this restarts the kubelet, and so ends the back-off from before the API was up.
-    let script = stages::begin(Stage::Joined, "start the kubelet")
-        .line(format!("rm -f {KUBELET_DEFAULTS}"))
-        .line(phase("kubelet-start"));
+        phase("kubelet-start")
+    };
+    let script = stages::begin(Stage::Joined, "start the kubelet").line(start);
     stages::finish(script, &cluster.record, Stage::Joined).run(&*cluster.host(node)).await?;
     Ok(())
 }
