@@ -1,15 +1,20 @@
 # shellcheck shell=bash
 # Installs what the scripts need, or says how to. It is sourced, from the top of the checkout.
 
+target=${CARGO_TARGET_DIR:-$PWD/target}
+PATH=$PATH:/usr/sbin:/sbin:$target/tools/usr/bin
+
 fail() {
   echo "$0: $*" >&2
   exit 1
 }
 
-# A prefix that runs a command as root, with this user's PATH and settings of nodeyard.
+# A prefix that runs a command as root, with this user's PATH, proxies and settings of nodeyard.
 as_root=()
 if [ "$(id -u)" != 0 ]; then
-  as_root=(sudo "--preserve-env=NODEYARD_HOME,NODEYARD_CACHE,NODEYARD_ISOLATED,KUBECONFIG" env "PATH=$PATH")
+  kept=NODEYARD_HOME,NODEYARD_CACHE,NODEYARD_ISOLATED,KUBECONFIG,SSL_CERT_FILE
+  kept+=,HTTP_PROXY,HTTPS_PROXY,NO_PROXY,http_proxy,https_proxy,no_proxy
+  as_root=(sudo "--preserve-env=$kept" env "PATH=$PATH")
 fi
 
 need_packages() {
@@ -28,8 +33,11 @@ need_packages() {
 # What it takes to build nodeyard and run local machines.
 need_basics() {
   command -v cargo >/dev/null || fail "install Rust 1.95 or later first: https://rustup.rs"
-  need_packages gcc libc6-dev mmdebstrap debian-archive-keyring slirp4netns "$@"
-  [ -d /proc/sys/net/bridge ] || "${as_root[@]}" modprobe br_netfilter
+  need_packages gcc libc6-dev kmod mmdebstrap debian-archive-keyring slirp4netns "$@"
+  if [ ! -d /proc/sys/net/bridge ]; then
+    echo "Loading the kernel module br_netfilter. Until a reboot, your firewall also sees your own bridges' traffic." >&2
+    "${as_root[@]}" modprobe br_netfilter
+  fi
 }
 
 need_micromamba() {
@@ -37,5 +45,10 @@ need_micromamba() {
     fail "put micromamba on PATH first; it fetches the Kubernetes that the tests run: https://mamba.readthedocs.io"
 }
 
-target=${CARGO_TARGET_DIR:-$PWD/target}
-export target
+# Unpacks Debian's registry without installing it, which would start it as a service on every address.
+need_registry() {
+  ! command -v docker-registry >/dev/null || return 0
+  mkdir -p "$target/tools"
+  "${as_root[@]}" apt-get update --quiet=2 || true
+  (cd "$target/tools" && apt-get download --quiet=2 docker-registry && dpkg --extract docker-registry_*.deb .)
+}

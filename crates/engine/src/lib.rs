@@ -46,6 +46,11 @@ impl Engine {
         Self { home: home.into(), store: Store::new(home), operator, provider, distribution }
     }
 
+    /// The state folder.
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
     /// The record of every cluster, by name.
     pub fn records(&self) -> Result<Vec<Record>> {
         Ok(self.store.records()?)
@@ -143,7 +148,10 @@ impl Engine {
 
     fn unknown<'a>(&self, kind: &str, name: &Name, known: impl Iterator<Item = &'a Name>) -> Finding {
         let fix = match list(known).as_str() {
-            "" => "Run nodeyard as the user who made the cluster, with the same NODEYARD_HOME.".into(),
+            "" => {
+                "Run nodeyard as when the cluster was made: with or without sudo, and the same NODEYARD_HOME."
+                    .into()
+            }
             known => format!("Name one of: {known}"),
         };
         Finding::error(

@@ -138,8 +138,8 @@ impl<'a> Run<'a> {
         match step.action {
             Action::FetchSoftware => {
                 let fetched = distribution.fetch(record, progress).await?;
-                // Versions that are pinned stay so.
-                if record.software.components.is_empty() {
+                // A source honours the pins where it can. Debian keeps only its latest builds.
+                if record.software.components != fetched {
                     self.commit(|record| record.software.components = fetched, true).await?;
                 }
                 Ok(())

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use nodeyard_model::spec::API_PORT;
 use nodeyard_model::{ApiEndpoint, Code, Finding, Node, Stage};
-use nodeyard_seams::{Cluster, Result, Script};
+use nodeyard_seams::{Cluster, Result, Script, quote};
 
 use crate::wait::Wait;
 use crate::{client, pki, pod_network, stages};
@@ -65,6 +65,7 @@ vrrp_instance api {{
     let script = stages::begin(Stage::ApiAddress, "start keepalived")
         .line(pod_network::find_link(node))
         .line(format!("put 644 /etc/nodeyard/keepalived.conf <<END\n{settings}\nEND"))
+        .line("keepalived --config-test --use-file=/etc/nodeyard/keepalived.conf")
         .line("systemctl restart nodeyard-api-address");
     stages::finish(script, record, Stage::ApiAddress).run(&*cluster.host(node)).await.map(drop)
 }
@@ -96,5 +97,28 @@ pub async fn answers(cluster: &Cluster, node: &Node) -> Result<(), Finding> {
 
 /// Waits until it does.
 pub async fn await_from(cluster: &Cluster, node: &Node) -> Result<()> {
-    Wait::new(cluster, "the API's address", DEADLINE).until(|| answers(cluster, node)).await
+    let wait =
+        Wait::new(cluster, "the API's address", DEADLINE).watching(cluster.record.control_planes().take(1));
+    wait.until(|| answers(cluster, node)).await
+}
+
+/// Checks that the name of the user's balancer resolves on `node`, where it is needed.
+pub async fn resolves(cluster: &Cluster, node: &Node) -> Result<(), Finding> {
+    let name = cluster.record.api.host_port().host;
+    if name.parse::<std::net::Ipv4Addr>().is_ok() {
+        return Ok(());
+    }
+    let look_up = format!(
+        "getent ahostsv4 {} >/dev/null || {{ echo; grep ^nameserver /etc/resolv.conf || true; }}",
+        quote(&name)
+    );
+    let resolvers = Script::new("look up the balancer").line(look_up).run(&*cluster.host(node)).await?;
+    let evidence = match resolvers.trim() {
+        _ if resolvers.is_empty() => return Ok(()),
+        "" => "its /etc/resolv.conf names no resolver".into(),
+        resolvers => format!("its /etc/resolv.conf has: {}", resolvers.replace('\n', ", ")),
+    };
+    let fix = "Add the name to the DNS that the node uses, or to its /etc/hosts. Then apply again.";
+    Err(Finding::error(Code::DnsUnresolved, format!("{name} doesn't resolve on {}", node.name), fix)
+        .with_evidence([evidence]))
 }

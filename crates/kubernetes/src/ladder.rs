@@ -115,12 +115,12 @@ async fn nodes_are_ready(client: &Client, wanted: &[Node]) -> Result<(), Finding
 }
 
 async fn reaches_pod(probes: &Probes, from: &Probe, to: &Probe) -> Result<(), Finding> {
-    probes.fetch(from, &to.address).await.map_err(|said| {
-        let summary = format!("a pod on {} can't reach a pod on {}", from.node, to.node);
-        let fix = "Look for a firewall on or between those nodes. To put back their routes, run this on both: \
+    let Some(said) = probes.fetch(from, &to.address).await? else { return Ok(()) };
+    let summary = format!("a pod on {} can't reach a pod on {}", from.node, to.node);
+    let fix = "Look for a firewall on or between those nodes. To put back their routes, run this on both: \
                    nodeyard shell NODE -- sh /etc/nodeyard/pod-network.sh";
-        Finding::error(Code::PodNetworkBroken, summary, fix).with_evidence([format!("{}: {said}", to.address)])
-    })
+    Err(Finding::error(Code::PodNetworkBroken, summary, fix)
+        .with_evidence([format!("{}: {said}", to.address)]))
 }
 
 async fn dns_runs(client: &Client) -> Result<(), Finding> {
@@ -132,11 +132,11 @@ async fn dns_runs(client: &Client) -> Result<(), Finding> {
 }
 
 async fn reaches_service(probes: &Probes, from: &Probe, name: &str) -> Result<(), Finding> {
-    let Err(by_name) = probes.fetch(from, name).await else { return Ok(()) };
+    let Some(by_name) = probes.fetch(from, name).await? else { return Ok(()) };
     // The Service's own address tells a fault of DNS from one of kube-proxy, which DNS needs too.
     let (address, node) = (probes.service_address().await?, &from.node);
-    Err(match probes.fetch(from, &address).await {
-        Ok(()) => {
+    Err(match probes.fetch(from, &address).await? {
+        None => {
             let summary = format!("a pod on {node} reaches a Service by its address, but not by its name");
             Finding::error(
                 Code::ClusterDnsBroken,
@@ -145,7 +145,7 @@ async fn reaches_service(probes: &Probes, from: &Probe, name: &str) -> Result<()
             )
             .with_evidence([format!("{name}: {by_name}")])
         }
-        Err(by_address) => {
+        Some(by_address) => {
             let summary = format!("a pod on {node} reaches other pods, but not a Service");
             Finding::error(
                 Code::PodNetworkBroken,

@@ -91,8 +91,8 @@ impl Probes {
         record.nodes.iter().map(probe).collect()
     }
 
-    /// Has a pod fetch the greeting from `host`. The error is what it got in its place.
-    pub async fn fetch(&self, from: &Probe, host: &str) -> Result<(), String> {
+    /// Has a pod fetch the greeting from `host`. Returns what it got in its place, if it didn't.
+    pub async fn fetch(&self, from: &Probe, host: &str) -> Result<Option<String>, Finding> {
         // It tries a few times by itself, which is much cheaper than being started again.
         let script = r#"for try in 1 2 3 4 5; do said=$(timeout 1 wget -qO- "$0" 2>&1) && break; sleep 0.2; done
                         echo "${said:-no answer within 1 s}""#;
@@ -106,11 +106,16 @@ impl Probes {
             }
             Ok(said)
         });
-        match said.await.map_err(|reason| format!("could not run a command in the pod: {reason}"))?.trim() {
-            GREETING => Ok(()),
-            "" | "Terminated" => Err("no answer within 1 s".into()),
-            other => Err(other.into()),
-        }
+        let said = said.await.map_err(|reason| {
+            let summary = format!("the API server can't run a command in a pod on {}", from.node);
+            let fix = "Check that the control planes reach that node's kubelet, on port 10250.";
+            Finding::error(Code::KubeletFailing, summary, fix).with_evidence([reason])
+        })?;
+        Ok(match said.trim() {
+            GREETING => None,
+            "" | "Terminated" => Some("no answer within 1 s".into()),
+            other => Some(other.into()),
+        })
     }
 
     /// The Service's own address.

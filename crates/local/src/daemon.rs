@@ -114,6 +114,8 @@ impl Daemon {
                 let mut command = tokio::process::Command::new("systemd-run");
                 command.args(["--quiet", "--collect", "--scope", "--slice=machine.slice", "--unit", scope]);
                 command.args(["--property=Delegate=yes", "--property=TasksMax=infinity"]);
+                // An init takes SIGTERM as a request to re-execute, and would hold up the host's shutdown.
+                command.arg("--property=TimeoutStopSec=3");
                 command.arg(format!("/proc/{}/exe", std::process::id()));
                 command
             }

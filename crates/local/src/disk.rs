@@ -11,6 +11,8 @@ use crate::During;
 /// The folders of `/var/lib` that are kept outside the overlay, because overlays are mounted from them.
 pub const DATA_FOLDERS: [&str; 2] = ["containerd", "kubelet"];
 
+const LAYER_NOTE: &str = "layers";
+
 const COPY_DEADLINE: Duration = Duration::from_secs(15 * 60);
 
 /// Makes an empty disk with these files in `/etc`.
@@ -31,11 +33,27 @@ pub fn write(path: &Path, content: &str) -> io::Result<()> {
 
 /// Points a disk at the layers of its image, topmost first.
 pub fn link_layers(disk: &Path, layers: &[PathBuf]) -> io::Result<()> {
+    fs::write(disk.join(LAYER_NOTE), identities(layers.iter().cloned()))?;
     layers.iter().enumerate().try_for_each(|(number, layer)| {
         let link = disk.join(format!("layer{number}"));
         let _ = fs::remove_file(&link);
         symlink(layer, &link).during(link.display())
     })
+}
+
+/// Whether the layers that a disk last booted from have since been deleted, and perhaps built again.
+pub fn lost_its_layers(disk: &Path) -> bool {
+    let links = (0..).map(|number| disk.join(format!("layer{number}"))).take_while(|link| link.is_symlink());
+    fs::read_to_string(disk.join(LAYER_NOTE)).is_ok_and(|noted| noted != identities(links))
+}
+
+/// Tells each folder from any later one at the same path.
+fn identities(folders: impl Iterator<Item = PathBuf>) -> String {
+    let identity = |folder: PathBuf| match folder.metadata() {
+        Ok(found) => format!("{} {}.{}\n", found.ino(), found.mtime(), found.mtime_nsec()),
+        Err(_) => "gone\n".into(),
+    };
+    folders.map(identity).collect()
 }
 
 /// Gives a disk the unpacked container images in `store`, which is containerd's folder.

@@ -1,7 +1,7 @@
 //! The Host seam for a local machine: entering its namespaces.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -68,12 +68,25 @@ impl Host for NamespaceHost {
 
     async fn connect(&self, to: &HostPort) -> io::Result<Box<dyn Stream>> {
         let init = self.init().map_err(|finding| io::Error::other(finding.summary))?;
-        let address = tokio::net::lookup_host((to.host.as_str(), to.port)).await?.find(SocketAddr::is_ipv4);
-        let socket = netlink::inside(&init.network()?, TcpSocket::new_v4)?;
-        let stream = socket.connect(address.ok_or(io::ErrorKind::AddrNotAvailable)?).await?;
+        let address = resolve(&init, &to.host).await?;
+        let stream =
+            netlink::inside(&init.network()?, TcpSocket::new_v4)?.connect((address, to.port).into()).await?;
         stream.set_nodelay(true)?;
         Ok(Box::new(stream))
     }
+}
+
+/// Looks a name up as the machine itself would.
+async fn resolve(init: &Process, name: &str) -> io::Result<Ipv4Addr> {
+    if let Ok(address) = name.parse() {
+        return Ok(address);
+    }
+    let argv = ["getent", "ahostsv4", "--", name].map(String::from).into();
+    let found =
+        run(init, Command { argv, input: Input::Text(String::new()), deadline: Duration::from_secs(15) })
+            .await?;
+    let address = found.stdout.split_whitespace().next().and_then(|address| address.parse().ok());
+    address.ok_or_else(|| io::Error::other(format!("{name} doesn't resolve there")))
 }
 
 fn entering(init: &Process) -> io::Result<tokio::process::Command> {

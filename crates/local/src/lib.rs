@@ -84,13 +84,20 @@ impl Provider for Local {
         image::scratch_machine(record.id).stop().await?;
         let network = Network::of(record)?;
         network.create().await?;
+        let mut in_use = false;
         for node in &record.nodes {
             let machine = Machine::of(record, node)?;
             if let Some(init) = machine.daemon.running()? {
                 network.plug_in(&init, node.address).await?;
+                in_use = true;
             }
         }
-        Ok(network.plug_in_host().await?)
+        let plugged_in = network.plug_in_host().await;
+        if plugged_in.is_err() && !in_use {
+            // With nothing left of it, a new cluster is free to take another subnet.
+            Daemon::stop_all(record.id).await?;
+        }
+        Ok(plugged_in?)
     }
 
     async fn create(&self, record: &Record, node: &Node, progress: &Progress) -> Result<()> {
@@ -110,6 +117,7 @@ impl Provider for Local {
         check::root()?;
         Network::of(record)?.unplug_host().await?;
         Daemon::stop_all(record.id).await?;
+        nodeyard_seams::cache::sweep(self.images.folder());
         let disks = cluster_disks(record)?;
         disk::remove(&disks).await.map_err(|error| file_error("remove", &disks, &error).into())
     }

@@ -34,8 +34,13 @@ impl Machine {
         Ok(Self { name: node.name.clone(), disk, daemon: Daemon::new(record.id, node.name.as_str()) })
     }
 
+    /// A machine whose image was deleted under it has lost its programs, and counts as stopped.
+    fn is_up(&self) -> Result<bool, Finding> {
+        Ok(self.daemon.running()?.is_some() && !disk::lost_its_layers(&self.disk))
+    }
+
     pub fn power(&self) -> Result<Power, Finding> {
-        if self.daemon.running()?.is_some() {
+        if self.is_up()? {
             return Ok(Power::Running);
         }
         let exists = self.disk.try_exists().map_err(|error| file_error("look at", &self.disk, &error))?;
@@ -85,9 +90,10 @@ impl Machine {
         layers: &[PathBuf],
         network: Option<(&Network, Ipv4Net)>,
     ) -> Result<(), Finding> {
-        if self.daemon.running()?.is_some() {
+        if self.is_up()? {
             return Ok(());
         }
+        self.daemon.stop().await?;
         let boot = disk::link_layers(&self.disk, layers)
             .and_then(|()| {
                 Boot::new(self.name.to_string(), self.disk.clone(), layers.len(), network.is_some())

@@ -1,8 +1,8 @@
 //! A cluster's network: a bridge in a namespace of its own, the switch.
 //!
 //! The host and each machine are plugged into it by a veth. The way out is `slirp4netns`, which makes
-//! the machines' connections as ordinary sockets of the host. So the host forwards nothing, and its
-//! firewall needs no rule.
+//! the machines' connections as ordinary sockets of the host. So the host forwards nothing, and needs
+//! no masquerading.
 
 use std::fs::File;
 use std::io;

@@ -10,6 +10,7 @@ use nodeyard_kubernetes::Kubeadm;
 use nodeyard_local::Local;
 use nodeyard_model::{Code, Finding, Fingerprint};
 use nodeyard_seams::cache::file_error;
+use nodeyard_seams::quote;
 
 /// A variable of the environment, unless it is empty.
 pub fn variable(name: &str) -> Option<PathBuf> {
@@ -20,6 +21,16 @@ pub fn variable(name: &str) -> Option<PathBuf> {
 pub fn sudo_user() -> Option<User> {
     let uid = Uid::from_raw(std::env::var("SUDO_UID").ok()?.parse().ok()?);
     User::from_uid(uid).ok()?.filter(|_| Uid::effective().is_root() && !uid.is_root())
+}
+
+/// What the user types to run this program as root. sudo doesn't look in their own PATH.
+pub fn invocation() -> String {
+    let program = std::env::current_exe().unwrap_or_else(|_| "nodeyard".into());
+    let needs_sudo = !Uid::effective().is_root() || sudo_user().is_some();
+    let path = if needs_sudo { Some("/usr/local/bin:/usr/bin".into()) } else { variable("PATH") };
+    let found = which::which_in("nodeyard", path, "/").ok().and_then(|found| found.canonicalize().ok());
+    let name = if found.as_ref() == Some(&program) { "nodeyard".into() } else { quote(program.display()) };
+    if needs_sudo { format!("sudo {name}") } else { name }
 }
 
 fn folder(own: &str, xdg: &str, in_home: &str) -> Result<PathBuf, Finding> {

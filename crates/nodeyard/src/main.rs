@@ -14,7 +14,7 @@ mod render;
 use std::process::ExitCode;
 
 use clap::Parser;
-use nodeyard_model::Finding;
+use nodeyard_model::{Code, Finding};
 
 use crate::cli::Cli;
 use crate::output::Output;
@@ -23,7 +23,14 @@ fn main() -> ExitCode {
     if let Some(status) = nodeyard_local::helper::run_if_asked() {
         return status;
     }
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
+            let finding = Finding::error(Code::BadUsage, "the command line is wrong", "See: nodeyard --help");
+            return Output { json: true }.failure(&finding.with_evidence([error.to_string()]).into()).into();
+        }
+        Err(error) => error.exit(),
+    };
     let output = Output { json: cli.global.json };
     let outcome = match tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build() {
         Ok(runtime) => {

@@ -10,6 +10,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::{Progress, Result};
 
+/// The extension of the folder in which another is built.
+const WORKSHOP: &str = "build";
+
 /// Longer than the slowest download that anyone would sit through.
 const LOCK_DEADLINE: Duration = Duration::from_secs(60 * 60);
 
@@ -26,7 +29,7 @@ pub async fn build_once<F: Future<Output = Result<()>>>(
         return Ok(());
     }
     // The lock is inside the workshop, which therefore stays.
-    let workshop = path.with_added_extension("build");
+    let workshop = path.with_added_extension(WORKSHOP);
     fs::create_dir_all(&workshop).map_err(|error| file_error("create", &workshop, &error))?;
     let _lock = lock(&workshop, progress).await?;
     if path.exists() {
@@ -34,9 +37,7 @@ pub async fn build_once<F: Future<Output = Result<()>>>(
     }
 
     // A killed builder's children may still write to its folder, so each attempt has its own.
-    for leftover in fs::read_dir(&workshop).into_iter().flatten().flatten() {
-        let _ = fs::remove_dir_all(leftover.path());
-    }
+    clear(&workshop);
     let attempt = workshop.join(jiff::Timestamp::now().as_nanosecond().to_string());
     fs::create_dir(&attempt).map_err(|error| file_error("create", &attempt, &error))?;
     if let Err(report) = build(attempt.clone()).await {
@@ -44,6 +45,24 @@ pub async fn build_once<F: Future<Output = Result<()>>>(
         return Err(report);
     }
     fs::rename(&attempt, path).map_err(|error| file_error("create", path, &error).into())
+}
+
+/// Removes what killed builders left in `folder`, as far as it can. Builds under way are not touched.
+pub fn sweep(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if entry.extension().is_some_and(|extension| extension == WORKSHOP)
+            && let Ok(lock) = File::open(&entry)
+            && lock.try_lock().is_ok()
+        {
+            clear(&entry);
+        }
+    }
+}
+
+fn clear(workshop: &Path) {
+    for leftover in fs::read_dir(workshop).into_iter().flatten().flatten() {
+        let _ = fs::remove_dir_all(leftover.path());
+    }
 }
 
 async fn lock(folder: &Path, progress: &Progress) -> Result<File, Finding> {

@@ -32,17 +32,23 @@ pub fn quote(text: impl Display) -> String {
 pub struct Script {
     purpose: String,
     body: String,
+    deadline: Duration,
 }
 
 impl Script {
     /// An empty script. `purpose` follows "could not" in a finding.
     pub fn new(purpose: impl Into<String>) -> Self {
-        Self { purpose: purpose.into(), body: format!("{PUT}\n") }
+        Self { purpose: purpose.into(), body: format!("{PUT}\n"), deadline: DEADLINE }
     }
 
     /// A script that first waits for any other of this `topic`, such as one that a killed run left going.
     pub fn exclusive(topic: &str, purpose: impl Into<String>) -> Self {
         Self::new(purpose).line(format!("exec 9>/run/nodeyard-{}.lock; flock 9", quote(topic)))
+    }
+
+    /// Gives it less or more time than the three minutes that scripts have by default.
+    pub fn within(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
     }
 
     /// Adds shell code. Whatever it takes from elsewhere must pass through [`quote`].
@@ -64,7 +70,7 @@ impl Script {
     /// Runs the script, and returns its standard output.
     pub async fn run(self, host: &dyn Host) -> Result<String, Finding> {
         let command =
-            Command { argv: vec!["sh".into()], input: Input::Text(self.text()), deadline: DEADLINE };
+            Command { argv: vec!["sh".into()], input: Input::Text(self.text()), deadline: self.deadline };
         self.check(host, host.run(command).await?)
     }
 
@@ -72,7 +78,7 @@ impl Script {
     /// The script itself is an argument here, so it must hold no secret.
     pub async fn run_on_file(self, host: &dyn Host, file: &Path) -> Result<String, Finding> {
         let argv = vec!["sh".into(), "-euc".into(), self.body.clone()];
-        let command = Command { argv, input: Input::File(file.into()), deadline: DEADLINE * 5 };
+        let command = Command { argv, input: Input::File(file.into()), deadline: self.deadline * 5 };
         self.check(host, host.run(command).await?)
     }
 

@@ -18,7 +18,8 @@ use crate::work::{OnFile, blocking};
 pub const MICROMAMBA: Tool = Tool {
     name: "micromamba",
     purpose: "fetch Kubernetes from conda-forge",
-    fix: "Install micromamba, or set software.source to upstream.",
+    fix: "Install micromamba, or set software.source to upstream. \
+          If only sudo doesn't find it, run: sudo env \"PATH=$PATH\" nodeyard …",
 };
 
 const COREDNS_VERSION: &str = "1.8.4";

@@ -7,7 +7,7 @@ use crate::Arch;
 use crate::destination::{BIN, CNI, CNI_PLUGINS, CONTAINERD_PROGRAMS, KUBERNETES_PROGRAMS, SBIN};
 use crate::entry::Versions;
 
-/// What a new cluster gets.
+/// What a new cluster gets. Raise the record's `IMAGE_RECIPE` with any of these, or it gets an older image.
 pub const CONTAINERD_VERSION: &str = "2.3.4";
 pub const RUNC_VERSION: &str = "1.4.3";
 pub const CNI_PLUGINS_VERSION: &str = "1.9.1";

@@ -8,7 +8,7 @@ use crate::problem::{Complaint, Problem, Span, quote};
 const REMOVE: &str = "Remove it.";
 
 /// The keys under `kubernetes` that nodeyard sets, with what to do instead.
-const OWNED_KEYS: [(&str, &str); 21] = [
+const OWNED_KEYS: [(&str, &str); 25] = [
     ("kubeadm.apiVersion", REMOVE),
     ("kubeadm.kind", REMOVE),
     ("kubeadm.kubernetesVersion", "Use `kubernetes.version` instead."),
@@ -20,6 +20,8 @@ const OWNED_KEYS: [(&str, &str); 21] = [
     ("kubeadm.etcd.external", "Remove it. etcd runs on the control planes."),
     ("kubeadm.etcd.local.dataDir", REMOVE),
     ("kubeadm.apiServer.certSANs", "Use `api.extraNames` instead."),
+    ("kubeadm.dns.disabled", "Remove it. A cluster counts as ready only when its DNS answers."),
+    ("kubeadm.proxy", "Remove it. Services need kube-proxy on this pod network."),
     ("kubelet.apiVersion", REMOVE),
     ("kubelet.kind", REMOVE),
     ("kubelet.clusterDNS", "Remove it. It follows from `network.services`."),
@@ -27,6 +29,11 @@ const OWNED_KEYS: [(&str, &str); 21] = [
     ("kubelet.staticPodPath", REMOVE),
     ("kubelet.cgroupDriver", REMOVE),
     ("kubelet.containerRuntimeEndpoint", REMOVE),
+    (
+        "kubelet.serverTLSBootstrap",
+        "Remove it. Kubelets get a serving certificate of the cluster's CA anyway.",
+    ),
+    ("kubelet.enableDebuggingHandlers", "Remove it. The readiness checks run commands in pods."),
     ("kubeProxy.apiVersion", REMOVE),
     ("kubeProxy.kind", REMOVE),
     ("kubeProxy.clusterCIDR", "Use `network.pods` instead."),
@@ -34,7 +41,7 @@ const OWNED_KEYS: [(&str, &str); 21] = [
 
 /// The parts of `kubeadm` that take `extraArgs`, with the flags that nodeyard sets. `*` stands for any ending.
 const COMPONENTS: [(&str, &[&str]); 4] = [
-    ("apiServer", &["encryption-provider-config", "secure-port", "advertise-address"]),
+    ("apiServer", &["encryption-provider-config", "secure-port", "advertise-address", "anonymous-auth"]),
     ("controllerManager", &[]),
     ("scheduler", &[]),
     ("etcd.local", &["name", "data-dir", "force-new-cluster", "initial-*"]),

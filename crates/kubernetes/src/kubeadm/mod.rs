@@ -101,7 +101,10 @@ impl Distribution for Kubeadm {
     }
 
     async fn inspect(&self, host: &dyn Host) -> Result<NodeState, Finding> {
-        let script = Script::new("see how far it is set up").line(stages::print()).line(etcd::PRINT_HAS_DATA);
+        let script = Script::new("see how far it is set up")
+            .within(std::time::Duration::from_secs(20))
+            .line(stages::print())
+            .line(etcd::PRINT_HAS_DATA);
         let printed = script.run(host).await?;
         Ok(NodeState {
             stages: stages::parse(&printed),

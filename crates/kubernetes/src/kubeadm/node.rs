@@ -33,6 +33,7 @@ pub fn blame_settings(finding: Finding) -> Finding {
 
 pub async fn configure(cluster: &Cluster, node: &Node) -> Result<(), Finding> {
     let (record, host) = (&cluster.record, cluster.host(node));
+    api_address::resolves(cluster, node).await?;
     let mut script = stages::begin(Stage::Configured, "write the settings")
         .file(config::FILE, 0o600, &config::file(record, node))
         .file(&format!("{}/corednsdeployment.json", config::PATCHES), 0o600, PROMPT_DNS);

@@ -46,8 +46,11 @@ pub async fn apply(spec: &ClusterSpec, engine: &Engine, yes: bool, output: Outpu
     let Applied { record, steps, warnings } = applied?;
 
     let (name, seconds) = (record.name(), took.as_secs_f64());
-    let sudo = if context::sudo_user().is_some() { "sudo " } else { "" };
-    let next = format!("{sudo}nodeyard kubeconfig {name} --merge && kubectl get nodes");
+    // With the context named, a merge into some other kubeconfig than kubectl's can't go unnoticed.
+    let next = format!(
+        "{} kubeconfig {name} --merge && kubectl --context nodeyard-{name} get nodes",
+        context::invocation()
+    );
     let text = match steps {
         0 => format!(
             "Nothing to do: {name} matches the file, and its nodes are ready. Checked in {seconds:.1} s.\n"

@@ -22,7 +22,10 @@ pub async fn status(engine: &Engine, name: Option<Name>, output: Output) -> Outc
         clusters.push(cluster);
     }
     let text = match &clusters[..] {
-        [] => "There are no clusters. Start with: nodeyard init\n".into(),
+        [] => format!(
+            "{} has no clusters. Those made with sudo show only with sudo. To make one: nodeyard init\n",
+            engine.home().display()
+        ),
         clusters => clusters.iter().map(render::status).collect::<Vec<_>>().join("\n"),
     };
     let json = json!({"clusters": clusters, "findings": report.findings, "unchecked": report.unchecked});

@@ -10,6 +10,7 @@ use nodeyard_seams::cache::file_error;
 use nodeyard_seams::quote;
 use serde_json::json;
 
+use crate::context;
 use crate::output::{Failure, Outcome, Output, print, to_json};
 use crate::render::count;
 
@@ -57,6 +58,6 @@ pub fn init(name: &Name, path: &Path, output: Output) -> Outcome {
         },
     )?;
     let flag = if path == "cluster.yaml" { String::new() } else { format!(" -f {}", quote(path.display())) };
-    let text = format!("Wrote {}. Next, as root:\n  nodeyard apply{flag}\n", path.display());
+    let text = format!("Wrote {}. Next:\n  {} apply{flag}\n", path.display(), context::invocation());
     output.result(&json!({"file": path.to_string_lossy(), "name": name}), text)
 }

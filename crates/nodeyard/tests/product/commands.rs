@@ -113,6 +113,7 @@ fn an_unknown_name_is_a_finding() {
         user.nodeyard(&[&["--json"], command].concat()).exits(1).finding("cluster-unknown");
     }
     user.nodeyard(&["status", "../x"]).exits(2);
+    assert_has(&user.nodeyard(&["apply", "--json", "--bogus"]).exits(2).finding("bad-usage"), "--bogus");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Faults that are caused for real, each of which `apply` must name by its cause.
 
 use crate::sandbox::{Sandbox, cluster_file};
-use crate::user::{assert_has, eventually};
+use crate::user::{assert_has, eventually, kill};
 
 /// Deletes a member's data, and checks that the etcd that the kubelet then starts refuses to run.
 pub fn wipe_etcd(sandbox: &Sandbox, node: &str) {
@@ -59,8 +59,7 @@ fn each_wrong_setting_is_named_and_the_corrected_file_carries_on() {
 fn apply_fails_on_the_lowest_broken_rung_of_the_ladder() {
     let sandbox = Sandbox::new("1.34");
     sandbox.write("cluster.yaml", &cluster_file("rungs", "1.34", 1, 1, ""));
-    let mut apply = sandbox.apply_until("found etcd: done");
-    apply.kill().and_then(|()| apply.wait()).unwrap();
+    kill(sandbox.apply_until("found etcd: done"));
     let worker = |script: &str| sandbox.on("rungs-worker-1", script).exits(0);
     let block = |rule: &str| {
         worker(&format!(
@@ -69,7 +68,8 @@ fn apply_fails_on_the_lowest_broken_rung_of_the_ladder() {
     };
 
     worker(
-        "ctr -n k8s.io images remove $(ctr -n k8s.io images list | grep \"$(ctr -n k8s.io images list | grep kube-proxy | awk '{print $3}')\" | awk '{print $1}')",
+        r#"digest=$(ctr -n k8s.io images list | awk '/kube-proxy/ { print $3 }')
+           ctr -n k8s.io images list | awk -v digest="$digest" '$3 == digest { print $1 }' | xargs ctr -n k8s.io images remove"#,
     );
     assert_has(
         &sandbox.apply().exits(1).finding("image-missing"),

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use crate::sandbox::{Sandbox, cluster_file};
+use crate::user::kill;
 
 fn kill_after(sandbox: &Sandbox, line: &str, delay_ms: u64) {
-    let mut apply = sandbox.apply_until(line);
+    let apply = sandbox.apply_until(line);
     std::thread::sleep(Duration::from_millis(delay_ms));
-    apply.kill().unwrap();
-    assert_eq!(apply.wait().unwrap().code(), None, "it ended before it was killed at {line:?}");
+    kill(apply);
 }
 
 #[test]

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Stdio};
+use std::process::Child;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::user::{NODEYARD, Ran, User, eventually, run};
+use crate::user::{NODEYARD, Ran, User, eventually, run, spawn_until};
 
 /// Two clusters starting at once would starve each other on a small computer.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -109,18 +108,7 @@ impl Sandbox {
     /// Starts an `apply`, and returns it when it has printed `line`.
     #[track_caller]
     pub fn apply_until(&self, line: &str) -> Child {
-        let mut command = self.command(NODEYARD, &["apply", "--yes"]);
-        let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let mut before = Vec::new();
-        // The plan names the steps too, but without a time.
-        let found = lines
-            .by_ref()
-            .inspect(|text| before.push(text.clone()))
-            .any(|t| t.contains(" s  ") && t.contains(line));
-        std::thread::spawn(move || lines.for_each(|text| eprintln!("{text}")));
-        assert!(found, "apply never printed {line:?}:\n{}", before.join("\n"));
-        child
+        spawn_until(&mut self.command(NODEYARD, &["apply", "--yes"]), line)
     }
 
     /// Deploys a web server behind the Service `web`.

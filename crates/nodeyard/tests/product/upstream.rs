@@ -5,7 +5,7 @@ use nodeyard_artifacts::mirror::Mirror;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::sandbox::{Sandbox, cluster_file};
-use crate::user::{NODEYARD, assert_has, cache, run};
+use crate::user::{NODEYARD, assert_has, cache, kill, run, spawn_until};
 
 const IMAGES: [&str; 7] = [
     "registry.k8s.io/kube-apiserver:v1.34.3",
@@ -43,7 +43,7 @@ fn a_mirror_and_a_balancer_give_a_cluster_that_serves() {
             "  kubeadm: {{etcd: {{local: {{imageTag: 3.5.16-0}}}}, dns: {{imageTag: v1.8.4}}}}
 software: {{source: upstream, mirrors: {}}}
 local: {{subnet: 10.77.0.0/24}}
-api: {{loadBalancer: '10.77.0.1:7443'}}",
+api: {{loadBalancer: 'api.test:7443'}}",
             serde_json::json!(mirrors)
         );
         sandbox.write("cluster.yaml", &cluster_file("mirrored", "1.34", 1, 1, &settings));
@@ -55,9 +55,23 @@ api: {{loadBalancer: '10.77.0.1:7443'}}",
     assert_has(&nodeyard(&["apply", "--yes", "--json"]).exits(1).finding("download-failed"), "404");
 
     file(&mirror.mirrors());
+    let mut baking = sandbox.command(NODEYARD, &["apply", "--yes"]);
+    kill(spawn_until(baking.env("NODEYARD_CACHE", sandbox.path("cache")), "unpacking"));
+    let ids = sandbox.host("ls /run/nodeyard");
+    nodeyard(&["destroy", "mirrored", "--yes"]).exits(0);
+    assert_ne!(sandbox.host("ls /run/nodeyard || true"), ids);
+    assert_eq!(sandbox.host("find cache/local -mindepth 2 -maxdepth 2"), "");
+
+    let unresolved = nodeyard(&["apply", "--yes", "--json"]).exits(1);
+    assert_has(&unresolved.finding("dns-unresolved"), "api.test doesn't resolve on mirrored-");
+    for node in ["mirrored-cp-1", "mirrored-worker-1"] {
+        sandbox.on(node, "echo 10.77.0.1 api.test >>/etc/hosts").exits(0);
+    }
+    sandbox.write("hosts", "127.0.0.1 localhost\n10.77.0.1 api.test\n");
+    sandbox.host("mount --bind hosts /etc/hosts");
     let applied = nodeyard(&["apply", "--yes", "--json"]).exits(0).json();
     assert_eq!([&applied["source"], &applied["version"]], ["upstream", "1.34.3"]);
-    assert_eq!(applied["api"], "https://10.77.0.1:7443");
+    assert_eq!(applied["api"], "https://api.test:7443");
     sandbox.use_cluster("mirrored");
     sandbox.deploy_web();
     sandbox.on("mirrored-cp-1", "pgrep keepalived").exits(1);
@@ -66,4 +80,9 @@ api: {{loadBalancer: '10.77.0.1:7443'}}",
     let requests = mirror.requests();
     assert_eq!(nodeyard(&["apply", "--json"]).exits(0).json()["changed"], false);
     assert_eq!(mirror.requests(), requests);
+
+    sandbox.host("rm -r cache/software cache/local/upstream-*");
+    nodeyard(&["apply", "--yes"]).exits(0);
+    assert!(mirror.requests() > requests);
+    sandbox.assert_web_serves();
 }

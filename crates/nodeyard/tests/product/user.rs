@@ -1,7 +1,8 @@
 //! A user with an empty home folder, who runs programs and reads what they print.
 
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -67,6 +68,26 @@ pub fn run(command: &mut Command) -> Ran {
         stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
         stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
     }
+}
+
+/// Starts a program, and returns it when its progress has shown `line`.
+#[track_caller]
+pub fn spawn_until(command: &mut Command, line: &str) -> Child {
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+    let mut before = Vec::new();
+    // The plan names the steps too, but without a time.
+    let is_wanted = |text: String| text.contains(" s  ") && text.contains(line);
+    let found = lines.by_ref().inspect(|text| before.push(text.clone())).any(is_wanted);
+    std::thread::spawn(move || lines.for_each(|text| eprintln!("{text}")));
+    assert!(found, "it never printed {line:?}:\n{}", before.join("\n"));
+    child
+}
+
+#[track_caller]
+pub fn kill(mut child: Child) {
+    child.kill().unwrap();
+    assert_eq!(child.wait().unwrap().code(), None, "it ended before it was killed");
 }
 
 impl Ran {

@@ -224,7 +224,10 @@ impl Distribution for Seams {
     async fn register(&self, cluster: &Cluster, node: &Node) -> Result<()> {
         let name = node.name.as_str();
         let register = |made: &mut Made| {
-            assert!(made.machines.contains_key(name), "{name} is registered before its machine can be asked");
+            assert!(
+                made.machines.contains_key(&node.name),
+                "{name} is registered before its machine can be asked"
+            );
             let is_late = made.kubelet_reports(name) && !made.objects.nodes.contains_key(name);
             assert!(!is_late, "{name} is registered after its kubelet joined");
             let object = made.objects.nodes.entry(name.into()).or_default();
