@@ -7,8 +7,9 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1 as core;
-use kube::api::ListParams;
+use kube::api::{ListParams, LogParams};
 use kube::{Api, Client};
+use nodeyard_doctor::own_error;
 use nodeyard_model::name::list;
 use nodeyard_model::{Code, Finding, Node};
 use nodeyard_seams::{Cluster, Result};
@@ -83,7 +84,14 @@ pub async fn climb(cluster: &Cluster) -> Result<()> {
     let across = || all(ring.iter().map(|(from, to)| reaches_pod(&probes, from, to)).collect());
     wait("pods to reach each other", TRAFFIC_DEADLINE).until(across).await?;
 
-    wait("the DNS pods", START_DEADLINE).until(|| dns_runs(&client)).await?;
+    if let Err(mut report) = wait("the DNS pods", START_DEADLINE).until(|| dns_runs(&client)).await {
+        if let Some(finding) =
+            report.findings.iter_mut().find(|finding| finding.code == Code::ClusterDnsBroken)
+        {
+            finding.evidence.extend(dns_evidence(&client).await);
+        }
+        return Err(report);
+    }
     let name = format!("{}.kube-system.svc.{}.", probes::NAME, record.spec.network.dns_domain);
     let by_name = || all(pods.iter().map(|from| reaches_service(&probes, from, &name)).collect());
     wait("a Service by its name", SERVICE_DEADLINE).until(by_name).await?;
@@ -127,8 +135,31 @@ async fn dns_runs(client: &Client) -> Result<(), Finding> {
     if api::dns_is_available(client).await? {
         return Ok(());
     }
-    let fix = "See why: kubectl -n kube-system describe pod -l k8s-app=kube-dns";
+    let fix = "See more: kubectl -n kube-system describe pod -l k8s-app=kube-dns";
     Err(Finding::error(Code::ClusterDnsBroken, "no DNS pod is ready", fix))
+}
+
+/// What the DNS pods, and the proxy through which they reach the API, last said or are waiting for.
+async fn dns_evidence(client: &Client) -> Vec<String> {
+    let pods = api::system::<core::Pod>(client);
+    let mut evidence = Vec::new();
+    for addon in ["kube-dns", "kube-proxy"] {
+        let found =
+            client::answer(pods.list(&ListParams::default().labels(&format!("k8s-app={addon}")))).await;
+        let Some(pod) = found.ok().and_then(|found| found.items.into_iter().next()) else {
+            evidence.push(format!("there is no {addon} pod"));
+            continue;
+        };
+        let name = pod.metadata.name.unwrap_or_default();
+        let log =
+            client::answer(pods.logs(&name, &LogParams { tail_lines: Some(40), ..LogParams::default() }))
+                .await;
+        let said = own_error(&log.unwrap_or_default().lines().map(String::from).collect::<Vec<_>>());
+        let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+        let words = said.or_else(|| conditions.into_iter().find_map(|condition| condition.message));
+        evidence.extend(words.map(|words| format!("{name}: {words}")));
+    }
+    evidence
 }
 
 async fn reaches_service(probes: &Probes, from: &Probe, name: &str) -> Result<(), Finding> {

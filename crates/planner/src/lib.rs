@@ -6,6 +6,7 @@ mod addresses;
 mod advice;
 mod blueprint;
 mod changes;
+mod gap;
 pub mod invariants;
 mod obstacles;
 mod steps;

@@ -1,9 +1,13 @@
 //! Turns the difference between a record and the world into a graph of steps.
 
+use std::collections::BTreeSet;
+
 use nodeyard_model::{
-    Action, ApiEndpoint, Fingerprint, Machine, Milestone, Node, Observation, Plan, Presence, Record, Seen,
-    Stage, Step, StepId, Waiting,
+    Action, ApiEndpoint, Machine, Milestone, Node, Observation, Plan, Presence, Record, Seen, Stage, Step,
+    StepId, Waiting,
 };
+
+use crate::gap::Gap;
 
 /// A step that is planned, or `None` for one whose work is already done.
 type Need = Option<StepId>;
@@ -24,15 +28,15 @@ impl Graph {
     }
 
     /// Adds what machines need before they can boot, and returns those steps.
-    fn prepare_site(&mut self, record: &Record, seen: &Observation, any_boots: bool) -> [Need; 3] {
+    fn prepare_site(&mut self, record: &Record, seen: &Observation, any_boots: bool) -> SiteSteps {
         let unbaked = any_boots && !seen.site.images.contains(&record.software.image);
-        let fetch =
+        let fetched =
             self.add_if(unbaked || record.software.components.is_empty(), Action::FetchSoftware, None, &[]);
-        let bake = self.add_if(unbaked, Action::BakeImage, None, &[fetch]);
+        let baked = self.add_if(unbaked, Action::BakeImage, None, &[fetched]);
         // The network comes last, so that a failed download leaves nothing and the file can still change freely.
         let network =
-            self.add_if(seen.site.network != Presence::Whole, Action::CreateNetwork, None, &[fetch, bake]);
-        [fetch, bake, network]
+            self.add_if(seen.site.network != Presence::Whole, Action::CreateNetwork, None, &[fetched, baked]);
+        SiteSteps { fetched, baked, network }
     }
 
     fn into_plan(self, record: Record, waiting: Vec<Waiting>) -> Plan {
@@ -73,7 +77,7 @@ pub fn wake(built: &Record, revised: &Record, seen: &Observation) -> Option<Plan
         _ => return None,
     };
     let mut graph = Graph::default();
-    let site = graph.prepare_site(built, seen, !stopped.is_empty());
+    let site = graph.prepare_site(built, seen, !stopped.is_empty()).all();
     for node in &stopped {
         graph.add_if(true, Action::StartMachine, Some(node), &site);
     }
@@ -83,90 +87,30 @@ pub fn wake(built: &Record, revised: &Record, seen: &Observation) -> Option<Plan
 
 /// The steps that make the world match `record`. Each of its machines runs or doesn't exist.
 pub fn converge(record: Record, built: Option<&Record>, seen: &Observation) -> Plan {
-    let state = |node: &Node| match seen.machines.get(&node.name) {
-        Some(Machine::Running(state)) => Some(state),
-        _ => None,
-    };
-    let current: [(Stage, Fingerprint); 6] = Stage::ALL.map(|stage| (stage, record.fingerprint(stage)));
-    let lacks = |node: &Node, stage: Stage| {
-        let noted = state(node).and_then(|state| state.stages.get(&stage));
-        !current.iter().any(|(wanted, fingerprint)| *wanted == stage && noted == Some(fingerprint))
-    };
-    let cluster = seen.cluster.known();
-    let registered = |node: &Node| cluster.and_then(|cluster| cluster.nodes.get(node.name.as_str()));
-
+    let gap = Gap::between(&record, seen);
     let mut graph = Graph::default();
-    let site = graph.prepare_site(&record, seen, record.nodes.iter().any(|node| state(node).is_none()));
-    let mut nodes: Vec<NodeSteps> = Vec::new();
-    for node in &record.nodes {
-        let created = graph.add_if(state(node).is_none(), Action::CreateMachine, Some(node), &site);
-        let up = [created, site[0], site[2]];
-        let up = if created.is_some() { &up[..1] } else { &up[1..] };
-        let configured = graph.add_if(lacks(node, Stage::Configured), Action::Configure, Some(node), up);
-        // What follows on a node that is configured already still needs its link.
-        let configured = configured.or(site[2]);
-        let routed = graph.add_if(lacks(node, Stage::Routed), Action::RoutePods, Some(node), up);
-        nodes.push(NodeSteps { node, configured, routed, control_plane: None, registered: None });
+    let site = graph.prepare_site(&record, seen, record.nodes.iter().any(|node| gap.state(node).is_none()));
+    let mut nodes: Vec<_> = record.nodes.iter().map(|node| graph.prepare_node(node, site, &gap)).collect();
+    graph.start_control_planes(&mut nodes[..record.control_planes().count()], &gap);
+    if !graph.0.is_empty() || built != Some(&record) || gap.in_cluster() {
+        graph.assemble_cluster(&nodes, site, &gap);
+        graph.verify();
     }
-
-    let (planes, _) = nodes.split_at_mut(record.control_planes().count());
-    let founding = record.milestone == Milestone::Planned;
-    let founded: Vec<_> = planes
-        .iter()
-        .map(|p| graph.add_if(founding, Action::FoundDatastore, Some(p.node), &[p.configured]))
-        .collect();
-    let floating = matches!(record.api, ApiEndpoint::Floating { .. });
-    for plane in planes {
-        let (node, configured) = (plane.node, plane.configured);
-        let mut add =
-            |stage, action, needs: &[Need]| graph.add_if(lacks(node, stage), action, Some(node), needs);
-        let datastore =
-            add(Stage::Datastore, Action::StartDatastore, &[&founded[..], &[configured]].concat());
-        plane.control_plane = add(Stage::ControlPlane, Action::StartControlPlane, &[configured, datastore]);
-        if floating {
-            add(Stage::ApiAddress, Action::ServeApiAddress, &[configured, plane.control_plane]);
-        }
-    }
-    let first_api = nodes.first().and_then(|first| first.control_plane);
-
-    let mislabelled =
-        |node: &Node| registered(node).is_none_or(|n| n.labels != node.labels || n.taints != node.taints);
-    let not_set_up = cluster.is_none_or(|cluster| cluster.set_up != Some(record.settings()));
-    let in_order = graph.0.is_empty()
-        && built == Some(&record)
-        && record.milestone == Milestone::Served
-        && seen.copy_revision == Some(record.revision)
-        && !seen.unverified
-        && !not_set_up
-        && cluster.is_some_and(|cluster| cluster.troubles.is_empty())
-        && record.nodes.iter().all(|node| {
-            !mislabelled(node)
-                && !lacks(node, Stage::Joined)
-                && registered(node).is_some_and(|node| node.ready)
-        });
-    if in_order {
-        return graph.into_plan(record, vec![]);
-    }
-
-    let claimed = graph.add_if(true, Action::ClaimCluster, None, &[first_api, site[2]]);
-    for steps in &mut nodes {
-        steps.registered = graph.add_if(
-            mislabelled(steps.node),
-            Action::Register,
-            Some(steps.node),
-            &[claimed, steps.configured],
-        );
-    }
-    let first = nodes.first().map_or([None; 2], |first| [first.configured, first.registered]);
-    graph.add_if(not_set_up, Action::SetUpCluster, None, &[claimed, first[0], first[1]]);
-    for NodeSteps { node, configured, routed, control_plane, registered } in nodes {
-        let needs = [claimed, configured, routed, control_plane, registered];
-        graph.add_if(lacks(node, Stage::Joined), Action::Join, Some(node), &needs);
-    }
-    let needed: std::collections::BTreeSet<_> = graph.0.iter().flat_map(|step| step.needs.clone()).collect();
-    let loose_ends: Vec<_> = (0..graph.0.len()).filter(|id| !needed.contains(id)).map(Some).collect();
-    graph.add_if(true, Action::Verify, None, &loose_ends);
     graph.into_plan(record, vec![])
+}
+
+/// The planned steps that machines wait for.
+#[derive(Clone, Copy)]
+struct SiteSteps {
+    fetched: Need,
+    baked: Need,
+    network: Need,
+}
+
+impl SiteSteps {
+    fn all(self) -> [Need; 3] {
+        [self.fetched, self.baked, self.network]
+    }
 }
 
 /// The planned steps of one node that later ones wait for.
@@ -175,5 +119,66 @@ struct NodeSteps<'a> {
     configured: Need,
     routed: Need,
     control_plane: Need,
-    registered: Need,
+}
+
+impl Graph {
+    /// Adds the step of a stage, if the node lacks that stage.
+    fn stage(&mut self, gap: &Gap, node: &Node, stage: Stage, needs: &[Need]) -> Need {
+        let action = match stage {
+            Stage::Configured => Action::Configure,
+            Stage::Routed => Action::RoutePods,
+            Stage::ApiAddress => Action::ServeApiAddress,
+            Stage::Datastore => Action::StartDatastore,
+            Stage::ControlPlane => Action::StartControlPlane,
+            Stage::Joined => Action::Join,
+        };
+        self.add_if(gap.lacks(node, stage), action, Some(node), needs)
+    }
+
+    fn prepare_node<'a>(&mut self, node: &'a Node, site: SiteSteps, gap: &Gap) -> NodeSteps<'a> {
+        let created = self.add_if(gap.state(node).is_none(), Action::CreateMachine, Some(node), &site.all());
+        let up = if created.is_some() { [created, None] } else { [site.fetched, site.network] };
+        // What follows on a node that is configured already still needs its link.
+        let configured = self.stage(gap, node, Stage::Configured, &up).or(site.network);
+        NodeSteps { node, configured, routed: self.stage(gap, node, Stage::Routed, &up), control_plane: None }
+    }
+
+    fn start_control_planes(&mut self, planes: &mut [NodeSteps], gap: &Gap) {
+        let founding = gap.record.milestone == Milestone::Planned;
+        let founded: Vec<_> = planes
+            .iter()
+            .map(|plane| self.add_if(founding, Action::FoundDatastore, Some(plane.node), &[plane.configured]))
+            .collect();
+        for NodeSteps { node, configured, control_plane, .. } in planes {
+            let datastore = self.stage(gap, node, Stage::Datastore, &[&founded[..], &[*configured]].concat());
+            *control_plane = self.stage(gap, node, Stage::ControlPlane, &[*configured, datastore]);
+            if matches!(gap.record.api, ApiEndpoint::Floating { .. }) {
+                self.stage(gap, node, Stage::ApiAddress, &[*configured, *control_plane]);
+            }
+        }
+    }
+
+    /// Adds the steps that go through the API. The first control plane is the one that they wait for.
+    fn assemble_cluster(&mut self, nodes: &[NodeSteps], site: SiteSteps, gap: &Gap) {
+        let Some(first) = nodes.first() else { return };
+        let claimed = self.add_if(true, Action::ClaimCluster, None, &[first.control_plane, site.network]);
+        let registered: Vec<_> = nodes
+            .iter()
+            .map(|&NodeSteps { node, configured, .. }| {
+                self.add_if(gap.in_marks(node), Action::Register, Some(node), &[claimed, configured])
+            })
+            .collect();
+        self.add_if(gap.in_set_up(), Action::SetUpCluster, None, &[claimed, first.configured, registered[0]]);
+        for (steps, registered) in nodes.iter().zip(registered) {
+            let needs = [claimed, steps.configured, steps.routed, steps.control_plane, registered];
+            self.stage(gap, steps.node, Stage::Joined, &needs);
+        }
+    }
+
+    /// Adds the ladder, after every other step.
+    fn verify(&mut self) {
+        let needed: BTreeSet<_> = self.0.iter().flat_map(|step| step.needs.clone()).collect();
+        let loose_ends: Vec<_> = (0..self.0.len()).filter(|id| !needed.contains(id)).map(Some).collect();
+        self.add_if(true, Action::Verify, None, &loose_ends);
+    }
 }

@@ -10,6 +10,8 @@ use super::{config, phase};
 use crate::client::call;
 use crate::{api, api_address};
 
+const KUBECTL: &str = "kubectl --kubeconfig /etc/kubernetes/admin.conf --namespace kube-system";
+
 pub async fn cluster(cluster: &Cluster, client: &kube::Client) -> Result<()> {
     let record = &cluster.record;
     let node =
@@ -27,6 +29,8 @@ pub async fn cluster(cluster: &Cluster, client: &kube::Client) -> Result<()> {
     cluster.progress.say("running kubeadm");
     Script::exclusive("set-up", "install DNS and kube-proxy")
         .line(phase("addon all"))
+        // With no request, kube-proxy gets only the CPU time that nothing else wants, and all wait for it.
+        .line(format!("{KUBECTL} set resources daemonset kube-proxy --requests cpu=100m"))
         .line(phase("upload-config all"))
         .line(phase("bootstrap-token --skip-token-print"))
         .run(&*cluster.host(node))
