@@ -11,6 +11,9 @@ use crate::During;
 /// The folders of `/var/lib` that are kept outside the overlay, because overlays are mounted from them.
 pub const DATA_FOLDERS: [&str; 2] = ["containerd", "kubelet"];
 
+/// A file that every containerd store has.
+const INDEX: &str = "io.containerd.metadata.v1.bolt/meta.db";
+
 const LAYER_NOTE: &str = "layers";
 
 const COPY_DEADLINE: Duration = Duration::from_secs(15 * 60);
@@ -62,9 +65,11 @@ fn identities(folders: impl Iterator<Item = PathBuf>) -> String {
 /// The databases do change, so each machine has a copy.
 pub async fn clone_images(store: &Path, disk: &Path) -> io::Result<()> {
     let target = disk.join("containerd");
-    let same_disk = store.metadata().during(store.display())?.dev() == target.metadata()?.dev();
+    // Links don't cross file systems, nor two mounts of the same one.
+    let trial = disk.join("trial");
+    let can_link = fs::hard_link(store.join(INDEX), &trial).and_then(|()| fs::remove_file(&trial)).is_ok();
     let mut copy = tokio::process::Command::new("cp");
-    copy.args(["--archive", "--no-target-directory", if same_disk { "--link" } else { "--reflink=auto" }]);
+    copy.args(["--archive", "--no-target-directory", if can_link { "--link" } else { "--reflink=auto" }]);
     let copied = nodeyard_seams::tool::run(copy.arg(store).arg(&target), COPY_DEADLINE).await;
     copied.map_err(|lines| io::Error::other(lines.join("; ")))?;
 
