@@ -1,5 +1,7 @@
 //! The cluster's own objects: kubeadm's stored settings, its permissions, kube-proxy and DNS.
 
+use std::time::Duration;
+
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::api::{DeleteParams, ListParams};
@@ -8,8 +10,10 @@ use nodeyard_seams::{Cluster, Result, Script};
 
 use super::{config, phase};
 use crate::client::call;
+use crate::wait::Wait;
 use crate::{api, api_address};
 
+const RETRY_DEADLINE: Duration = Duration::from_secs(15);
 const KUBECTL: &str = "kubectl --kubeconfig /etc/kubernetes/admin.conf --namespace kube-system";
 
 pub async fn cluster(cluster: &Cluster, client: &kube::Client) -> Result<()> {
@@ -26,16 +30,19 @@ pub async fn cluster(cluster: &Cluster, client: &kube::Client) -> Result<()> {
             .await?;
     }
     api_address::await_from(cluster, node).await?;
-    cluster.progress.say("running kubeadm");
+    // kubeadm grants itself its rights and uses them at once, which an API server may not have seen yet.
+    let (host, wait) = (cluster.host(node), Wait::new(cluster, "kubeadm", RETRY_DEADLINE));
+    wait.until(|| phases().run(&*host)).await?;
+    Ok(api::note_set_up(client, &record.settings()).await?)
+}
+
+fn phases() -> Script {
     Script::exclusive("set-up", "install DNS and kube-proxy")
         .line(phase("addon all"))
         // With no request, kube-proxy gets only the CPU time that nothing else wants, and all wait for it.
         .line(format!("{KUBECTL} set resources daemonset kube-proxy --requests cpu=100m"))
         .line(phase("upload-config all"))
         .line(phase("bootstrap-token --skip-token-print"))
-        .run(&*cluster.host(node))
-        .await?;
-    Ok(api::note_set_up(client, &record.settings()).await?)
 }
 
 /// Pods don't restart when only their settings change, and those may be what was wrong.

@@ -25,7 +25,7 @@ fn apply_killed_again_and_again_still_converges() {
         ("start etcd", 100),
         ("start the control plane", 500),
         ("set labels and taints", 0),
-        ("running kubeadm", 300),
+        ("waiting for kubeadm", 300),
         ("waiting for a pod on every node", 0),
     ] {
         kill_after(&sandbox, line, delay_ms);
