@@ -168,13 +168,15 @@ impl Sandbox {
             "sh",
             &["-c", r#"find /run/nodeyard /sys/fs/cgroup "$NODEYARD_HOME" -name "*$0*" -prune; grep -l "$0" /proc/*/cgroup"#, id],
         ));
-        // A zombie waits for the host's init, and holds nothing.
-        let is_zombie = |line: &&str| {
-            let status =
-                line.strip_suffix("cgroup").map(|process| fs::read_to_string(format!("{process}status")));
-            status.is_some_and(|status| status.map_or(true, |status| status.contains("State:\tZ")))
+        // A dead process stays listed until the host's init has reaped it and its children.
+        let is_dead = |line: &&str| {
+            const EXITING: u32 = 0x4;
+            let Some(process) = line.strip_suffix("cgroup") else { return false };
+            let stat = fs::read_to_string(format!("{process}stat")).unwrap_or_default();
+            let flags = stat.rsplit_once(") ").and_then(|(_, fields)| fields.split(' ').nth(6));
+            flags.is_none_or(|flags| flags.parse::<u32>().unwrap() & EXITING != 0)
         };
-        found.stdout.lines().filter(|line| !is_zombie(line)).map(String::from).collect()
+        found.stdout.lines().filter(|line| !is_dead(line)).map(String::from).collect()
     }
 
     /// Destroys a cluster, which must be the only one, and checks that nothing of it is left.
