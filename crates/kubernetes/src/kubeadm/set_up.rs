@@ -14,7 +14,6 @@ use crate::wait::Wait;
 use crate::{api, api_address};
 
 const RETRY_DEADLINE: Duration = Duration::from_secs(15);
-const KUBECTL: &str = "kubectl --kubeconfig /etc/kubernetes/admin.conf --namespace kube-system";
 
 pub async fn cluster(cluster: &Cluster, client: &kube::Client) -> Result<()> {
     let record = &cluster.record;
@@ -39,8 +38,6 @@ pub async fn cluster(cluster: &Cluster, client: &kube::Client) -> Result<()> {
 fn phases() -> Script {
     Script::exclusive("set-up", "install DNS and kube-proxy")
         .line(phase("addon all"))
-        // With no request, kube-proxy gets only the CPU time that nothing else wants, and all wait for it.
-        .line(format!("{KUBECTL} set resources daemonset kube-proxy --requests cpu=100m"))
         .line(phase("upload-config all"))
         .line(phase("bootstrap-token --skip-token-print"))
 }
